@@ -1,0 +1,1 @@
+"""The `synthgen` and `shapebias` commands: parse, call one library function, print."""

@@ -1,0 +1,71 @@
+"""What both programs share: one-line errors, and options made from a config's fields."""
+
+import logging
+import sys
+from collections.abc import Callable, Container
+from dataclasses import MISSING
+from typing import Any
+
+import click
+
+from synthgen.errors import InputError
+from synthgen.settings import Settings
+
+CONTEXT = {"help_option_names": ["-h", "--help"], "show_default": True, "max_content_width": 110}
+
+
+class Program(click.Group):
+    """A group whose failures are one line on standard error."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        log = logging.getLogger("shapebias")
+        log.handlers[:] = [logging.StreamHandler(sys.stderr)]
+        log.setLevel(logging.INFO)
+        log.propagate = False
+        try:
+            return super().invoke(ctx)
+        except click.exceptions.NoArgsIsHelpError:
+            raise
+        except click.UsageError as error:
+            raise click.UsageError(error.format_message()) from error  # without a context, no usage lines
+        except BrokenPipeError:
+            raise
+        except (InputError, OSError) as error:
+            raise click.ClickException(" ".join(str(error).splitlines())) from error
+        except MemoryError as error:
+            raise click.ClickException("out of memory: use a smaller size or batch") from error
+
+
+def parameters_of(settings: type[Settings], skip: Container[str] = ()) -> list[click.Parameter]:
+    """An option for each field. The config checks the values, so that Python callers get the same messages."""
+    parameters: list[click.Parameter] = []
+    for field in settings.declarations():
+        if field.name in skip:
+            continue
+        if field.option.positional:
+            parameters.append(click.Argument([field.name], type=field.type))
+            continue
+        flag = field.name.replace("_", "-")
+        extra: dict[str, Any] = {"required": True} if field.default is MISSING else {"default": field.default}
+        if field.option.choices:
+            extra["metavar"] = "|".join(map(str, field.option.choices))
+        spelling = f"--{flag}/--no-{flag}" if field.type is bool and field.default else f"--{flag}"
+        if field.type is bool:
+            extra["is_flag"] = True
+        parameters.append(click.Option([spelling], type=field.type, help=field.option.help, **extra))
+    return parameters
+
+
+def options_of(settings: type[Settings], skip: Container[str] = ()) -> Callable[[click.Command], click.Command]:
+    """Decorate a command with `parameters_of`."""
+
+    def decorate(command: click.Command) -> click.Command:
+        command.params[:0] = parameters_of(settings, skip)
+        return command
+
+    return decorate
+
+
+def take(values: dict[str, Any], settings: type[Settings]) -> dict[str, Any]:
+    """Remove one config's fields from a command's values, and return them."""
+    return {field.name: values.pop(field.name) for field in settings.declarations() if field.name in values}

@@ -1,0 +1,104 @@
+"""The `synthgen` command."""
+
+import inspect
+import json
+from pathlib import Path
+from typing import Any
+
+import click
+
+import synthgen
+from shapebias_cli.common import CONTEXT, Program, parameters_of
+from synthgen.registry import GENERATORS, generator_class
+
+DATASET = click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
+
+
+def _generator_command(name: str) -> click.Command:
+    settings = generator_class(name)
+
+    @click.command(name, params=parameters_of(settings), help=inspect.getdoc(settings))
+    @click.option("--out", type=click.Path(path_type=Path), help="Output folder.  [default: under data/]")
+    @click.option("--workers", type=int, help="Threads or processes.  [default: one for each core]")
+    @click.option("--shard-size", type=int, help="Images in a shard.  [default: 10,000, and 256 MB at most]")
+    @click.option("--dry-run", is_flag=True, help="Print the count and the bytes, and write nothing.")
+    def command(out: Path | None, workers: int | None, shard_size: int | None, dry_run: bool, **values: Any) -> None:
+        from synthgen.generation import default_folder, plan_dataset
+        from synthgen.summary import headline
+
+        source = settings(**values)
+        out = out or default_folder(source)
+        if dry_run:
+            click.echo(f"Would write {out}: {headline(plan_dataset(source, shard_size))}")
+        else:
+            dataset = synthgen.generate(source, out, workers=workers, shard_size=shard_size)
+            click.echo(f"{out}: {headline(dataset.manifest)}")
+
+    return command
+
+
+class Synthgen(Program):
+    """Builds a generator's command only when it is asked for."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [*GENERATORS, *self.commands]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return _generator_command(cmd_name) if cmd_name in GENERATORS else self.commands.get(cmd_name)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Make a dataset"):
+            formatter.write_dl([(name, summary) for name, (_, summary) in GENERATORS.items()])
+        with formatter.section("Other commands"):
+            formatter.write_dl([(name, command.get_short_help_str(90)) for name, command in self.commands.items()])
+
+
+@click.group(cls=Synthgen, context_settings=CONTEXT)
+@click.version_option(package_name="shapebias")
+def main() -> None:
+    """Make, import and inspect image datasets. A command that is run again resumes."""
+
+
+@main.command()
+@DATASET
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+def info(folder: Path, as_json: bool) -> None:
+    """Say what a dataset holds, and how it was made."""
+    from synthgen.summary import describe
+
+    facts = describe(folder)
+    click.echo(json.dumps(facts) if as_json else "\n".join(f"{key:16} {value}" for key, value in facts.items()))
+
+
+@main.command()
+@DATASET
+def verify(folder: Path) -> None:
+    """Check every shard against its checksum."""
+    manifest = synthgen.verify(folder)
+    click.echo(f"{folder}: ok, {len(manifest.shards)} of {manifest.shard_count} shards match their checksums")
+
+
+@main.command()
+@DATASET
+@click.option("--out", type=click.Path(path_type=Path), help="Image file.  [default: DIR/preview.png]")
+@click.option("--count", default=96, help="Images on the sheet.")
+def preview(folder: Path, out: Path | None, count: int) -> None:
+    """Draw a contact sheet."""
+    click.echo(synthgen.preview(folder, out, count))
+
+
+@main.command()
+@click.argument("name", required=False)
+@click.option("--out", type=click.Path(path_type=Path), help="Output folder.  [default: data/NAME]")
+@click.option("--size", type=int, help="Side in pixels.  [default: 64; stimuli keep their own]")
+@click.option(
+    "--from", "local_copy", type=click.Path(path_type=Path), help="A local copy to check and use, when offline."
+)
+def fetch(name: str | None, out: Path | None, size: int | None, local_copy: Path | None) -> None:
+    """Download, check and import real data by name. Without a name, list what there is."""
+    from synthgen.sources.catalogue import catalogue
+
+    if name:
+        click.echo(synthgen.fetch(name, out, size, local_copy))
+    else:
+        click.echo("\n".join(f"{key:20} {entry.about}. Terms: {entry.terms}" for key, entry in catalogue().items()))

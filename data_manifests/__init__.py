@@ -1,0 +1,1 @@
+"""Packaged TOML: real datasets, dataset recipes and studies."""

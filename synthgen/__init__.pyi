@@ -1,0 +1,14 @@
+from .errors import InputError as InputError
+from .fractals.generator import Fractals as Fractals
+from .generation import generate as generate
+from .generator import Generator as Generator
+from .generator import Layout as Layout
+from .sheets import preview as preview
+from .settings import option as option
+from .shards.reader import Dataset as Dataset
+from .shards.reader import open_dataset as open_dataset
+from .shards.reader import verify as verify
+from .sources.importer import ImageImport as ImageImport
+from .sources.resolve import as_dataset as as_dataset
+from .stylegan.generator import StyleGAN as StyleGAN
+from .sources.resolve import fetch as fetch

@@ -1,0 +1,16 @@
+"""The error that users are meant to read."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InputError(ValueError):
+    """Bad input. The message is one line that names the cause and the fix."""
+
+
+def unknown(what: str, name: object, known: Iterable[object]) -> InputError:
+    """The error for a misspelt name, with the nearest right one."""
+    names = [str(candidate) for candidate in known]
+    nearest = get_close_matches(str(name), names, n=1, cutoff=0.5)
+    hint = f"did you mean {nearest[0]!r}?" if nearest else f"choose from {', '.join(names[:30])}"
+    return InputError(f"unknown {what} {name!r}: {hint}")

@@ -1,0 +1,146 @@
+"""File habits that every command shares: whole files or none, one writer to a folder, one cache."""
+
+import csv
+import hashlib
+import importlib.resources
+import json
+import os
+import shutil
+import tomllib
+import uuid
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from synthgen.errors import InputError
+
+PathLike = str | os.PathLike[str]
+LOCK_NAME = ".lock"
+PARTIAL_SUFFIX = ".partial"
+
+
+def cache_folder(*parts: str) -> Path:
+    """A folder under $SHAPEBIAS_CACHE, or under the user's cache folder."""
+    import platformdirs
+
+    folder = Path(os.environ.get("SHAPEBIAS_CACHE") or platformdirs.user_cache_dir("shapebias"), *parts)
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+@contextmanager
+def whole_file(path: PathLike) -> Iterator[Path]:
+    """Yield a temporary path, which becomes `path` only if the block ends well."""
+    path = Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}{PARTIAL_SUFFIX}")
+    try:
+        yield partial
+        partial.replace(path)
+    finally:
+        _remove(partial)
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def write_bytes(path: PathLike, content: bytes) -> None:
+    """Replace a file in one step. It is synced first, so that a power cut leaves the old or the new one."""
+    with whole_file(path) as partial, partial.open("wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def write_json(path: PathLike, value: Any) -> None:
+    write_bytes(path, (json.dumps(value, indent=1, allow_nan=False) + "\n").encode())
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        value = json.loads(path.read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is damaged ({error}): restore it, or make it again in a new folder") from error
+    if not isinstance(value, dict):
+        raise InputError(f"{path} is damaged: it should hold a JSON object")
+    return value
+
+
+def write_csv(path: PathLike, rows: Iterable[Mapping[str, Any]]) -> None:
+    """Write rows under a header. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+
+    def as_text(cell: Any) -> Any:
+        return f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) else cell
+
+    table = [{as_text(key): as_text(cell) for key, cell in row.items()} for row in rows]
+    with whole_file(path) as partial, partial.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.DictWriter(file, list({key: None for row in table for key in row}))
+        writer.writeheader()
+        writer.writerows(table)
+
+
+def sha256_of(path: PathLike) -> str:
+    with Path(path).open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def digest_of(value: Any) -> str:
+    """A checksum of anything that JSON can hold."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+def refuse_foreign(folder: Path, markers: Iterable[str], what: str) -> None:
+    """Refuse an output folder unless it is new, empty, or holds one of our marker files."""
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is a file: choose another --out")
+    ignored = (LOCK_NAME, ".DS_Store", PARTIAL_SUFFIX)
+    names = {path.name for path in folder.glob("*") if not path.name.endswith(ignored)}
+    if names and names.isdisjoint(markers):
+        raise InputError(f"{folder} holds something other than {what}: choose another --out")
+
+
+@contextmanager
+def sole_writer(folder: Path, *, wait: bool = False) -> Iterator[None]:
+    """Hold a folder's lock, which the system frees if we are killed, and clear what a killed writer left."""
+    import filelock
+
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = filelock.FileLock(folder / LOCK_NAME)
+    try:
+        lock.acquire(blocking=wait)
+    except filelock.Timeout:
+        raise InputError(f"another command is writing to {folder}: wait for it, or choose another --out") from None
+    try:
+        for leftover in folder.glob(f".*{PARTIAL_SUFFIX}"):
+            with suppress(FileNotFoundError):
+                _remove(leftover)
+        yield
+    finally:
+        lock.release()
+
+
+def require_space(folder: Path, needed: int) -> None:
+    existing = next(path for path in (folder.absolute(), *folder.absolute().parents) if path.exists())
+    free = shutil.disk_usage(existing).free
+    if needed > free:
+        raise InputError(
+            f"{folder} needs {needed / 1e9:,.2f} GB but its disk has {free / 1e9:,.2f} GB free: "
+            "free some space, or choose another --out"
+        )
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not valid UTF-8 TOML: {error}") from error
+
+
+def packaged(*parts: str) -> Path:
+    """A file or folder of `data_manifests`."""
+    return Path(str(importlib.resources.files("data_manifests")), *parts)

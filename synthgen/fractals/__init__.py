@@ -1,0 +1,1 @@
+"""Fractals from iterated function systems."""

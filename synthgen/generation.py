@@ -1,0 +1,185 @@
+"""Run any generator into shards: workers, resumption, repair and progress are written here, once."""
+
+import bisect
+import logging
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing
+from dataclasses import asdict, replace
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from synthgen.errors import InputError
+from synthgen.files import PathLike, refuse_foreign, require_space, sole_writer, write_json
+from synthgen.generator import Columns, Source
+from synthgen.parallel import available_cores, ordered_map
+from synthgen.progress import log, progress_bar
+from synthgen.settings import differences
+from synthgen.shards.manifest import MANIFEST_NAME, PLAN_NAME, Manifest, Shard
+from synthgen.shards.reader import Dataset, open_dataset
+from synthgen.shards.writer import read_receipt, receipt_path, write_shard
+
+MAX_SHARDS = 100_000
+MAX_WORKERS = 1024
+DEFAULT_SHARD_IMAGES = 10_000
+DEFAULT_SHARD_BYTES = 256_000_000
+
+ShardWriter = Callable[[Source, Path, Manifest, Sequence[int], int | None], None]
+
+
+def default_folder(source: Source) -> Path:
+    return Path("data", source.folder_name())
+
+
+def plan_dataset(source: Source, shard_size: int | None = None) -> Manifest:
+    """The manifest that `generate` would write, without its shards. Nothing is rendered."""
+    layout = source.layout()
+    if shard_size is None:
+        shard_size = min(DEFAULT_SHARD_IMAGES, DEFAULT_SHARD_BYTES // layout.image_bytes)
+    if shard_size < 1 or layout.count > shard_size * MAX_SHARDS:
+        raise InputError(f"shard_size must be at least {-(-layout.count // MAX_SHARDS)}, not {shard_size}")
+    config = {"generator": source.name, **source.to_dict()}
+    return Manifest(
+        program_version=version("shapebias"), config=config, identity=source.identity(), layout=layout,
+        shard_size=shard_size,
+    )  # fmt: skip
+
+
+def render_range(source: Source, start: int, stop: int) -> Columns:
+    """Images `start` to `stop` in memory, with the pixels that they have in shards."""
+    if not 0 <= start < stop <= source.layout().count:
+        raise InputError(f"{source.name} has images 0 to {source.layout().count}, not {start} to {stop}")
+    pieces = [piece for _, piece in _pieces(source, [(start, stop)], workers=1)]
+    return {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
+
+
+def _checked_block(source: Source, start: int, stop: int) -> Columns:
+    columns = source.render(start, stop)
+    layout = source.layout()
+    shape = (stop - start, layout.size, layout.size, layout.channels)
+    images = columns["images"]
+    if (images.shape, images.dtype) != (shape, np.uint8) or any(len(v) != shape[0] for v in columns.values()):
+        raise InputError(
+            f"{source.name} rendered {images.dtype} {images.shape}: it must give uint8 {shape}, "
+            "and a value for each image in every column"
+        )
+    return {**columns, "images": np.ascontiguousarray(images)}
+
+
+def _pieces(
+    source: Source, ranges: Sequence[tuple[int, int]], workers: int
+) -> Generator[tuple[int, Columns], None, None]:
+    """Render the blocks that sorted ranges touch, each once, and yield (where it stops, piece) cut to the ranges."""
+    edges = source.block_edges()
+    touched = [range(bisect.bisect_right(edges, start) - 1, bisect.bisect_left(edges, stop)) for start, stop in ranges]
+    blocks = sorted({block for blocks in touched for block in blocks})
+    workers = min(workers, len(blocks))
+    processes = source.concurrency() == "processes"
+    jobs = ((edges[block], edges[block + 1]) for block in blocks)
+    rendered = ordered_map(lambda start, stop: _checked_block(source, start, stop), jobs, workers, processes=processes)
+    current, columns = -1, Columns()
+    # BLAS rounds differently with more threads, and the workers already fill the cores.
+    with source.rendering(), threadpool_limits(1, "blas"), closing(rendered):
+        for (start, stop), needed in zip(ranges, touched, strict=True):
+            for block in needed:
+                if block != current:
+                    current, columns = block, next(rendered)
+                first = edges[block]
+                cut = slice(max(start - first, 0), stop - first)
+                yield min(stop, edges[block + 1]), {name: values[cut] for name, values in columns.items()}
+
+
+def write_shards(source: Source, folder: Path, plan: Manifest, numbers: Sequence[int], workers: int | None) -> None:
+    """Render and write some shards of a planned dataset."""
+    ranges = [plan.shard_range(number) for number in numbers]
+    missing = sum(stop - start for start, stop in ranges)
+    pieces = _pieces(source, ranges, workers or available_cores())
+
+    def pieces_until(stop: int) -> Iterator[Columns]:
+        for reached, piece in pieces:
+            bar.update(len(piece["images"]))
+            yield piece
+            if reached == stop:
+                return
+
+    with (
+        progress_bar(plan.layout.count, source.folder_name(), initial=plan.layout.count - missing) as bar,
+        closing(pieces),
+    ):
+        for number, (_, stop) in zip(numbers, ranges, strict=True):
+            write_shard(folder, plan, number, pieces_until(stop))
+
+
+def _stored_plan(folder: Path, wanted: Manifest) -> Manifest | None:
+    """The dataset, finished or not, that the folder holds. Anything but the wanted one is refused."""
+    refuse_foreign(folder, (MANIFEST_NAME, PLAN_NAME), "a dataset")
+    if (folder / MANIFEST_NAME).exists():
+        stored = Manifest.load(folder / MANIFEST_NAME)
+    elif (folder / PLAN_NAME).exists() and any(folder.glob("shard-*.h5")):
+        stored = Manifest.load(folder / PLAN_NAME)
+    else:
+        return None
+    if difference := differences(stored.identity, wanted.identity):
+        raise InputError(f"{folder} holds another dataset ({difference}): choose another --out, or delete it")
+    return stored
+
+
+def _sound_shards(folder: Path, plan: Manifest) -> list[Shard | None]:
+    """Each shard's record, or None where it must be written."""
+
+    def if_sound(number: int) -> Shard | None:
+        shard = read_receipt(folder, number) or (plan.shards[number] if plan.shards else None)
+        return shard if shard and not shard.fault(folder, read=True) else None
+
+    return list(ordered_map(if_sound, ((number,) for number in range(plan.shard_count)), available_cores()))
+
+
+def generate(
+    source: Source,
+    out: PathLike | None = None,
+    *,
+    workers: int | None = None,
+    shard_size: int | None = None,
+    writer: ShardWriter = write_shards,
+    wait: bool = False,
+) -> Dataset:
+    """Write a generator's images to the folder `out`, and open it.
+
+    Called again, it finishes an interrupted dataset and rewrites damaged shards, at the shard size first used.
+    `writer` does the rendering, here or elsewhere. With `wait`, another writer of `out` is waited for, not refused.
+    """
+    if workers is not None and not 1 <= workers <= MAX_WORKERS:
+        raise InputError(f"workers must be from 1 to {MAX_WORKERS}, not {workers}")
+    folder = default_folder(source) if out is None else Path(out)
+    wanted = plan_dataset(source, shard_size)
+    stored = _stored_plan(folder, wanted)
+    if stored is None:
+        require_space(folder, wanted.layout.count * wanted.layout.image_bytes)
+    elif stored.shards and not (folder / PLAN_NAME).exists() and tuple(_sound_shards(folder, stored)) == stored.shards:
+        log.log(logging.DEBUG if wait else logging.INFO, f"{folder} is already done")
+        return open_dataset(folder)
+
+    with sole_writer(folder, wait=wait):
+        plan = _stored_plan(folder, wanted) or wanted
+        replace(plan, shards=()).save(folder / PLAN_NAME)
+        shards = _sound_shards(folder, plan)
+        missing = [number for number, shard in enumerate(shards) if shard is None]
+        if plan.shards:
+            # While it is being repaired, a dataset is an unfinished one.
+            for number, shard in enumerate(shards):
+                if shard:
+                    write_json(receipt_path(folder, number), asdict(shard))
+            (folder / MANIFEST_NAME).unlink()
+        if missing:
+            require_space(folder, sum(len(range(*plan.shard_range(n))) for n in missing) * plan.layout.image_bytes)
+            writer(source, folder, plan, missing, workers)
+        receipts = [read_receipt(folder, number) for number in range(plan.shard_count)]
+        if None in receipts:
+            raise InputError(f"{receipts.count(None)} shards of {folder} were not written: run the command again")
+        replace(plan, shards=tuple(filter(None, receipts))).save(folder / MANIFEST_NAME)
+        for number in range(plan.shard_count):
+            receipt_path(folder, number).unlink()
+        (folder / PLAN_NAME).unlink()
+    return open_dataset(folder)

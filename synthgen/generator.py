@@ -1,0 +1,89 @@
+"""What every generator is: a frozen config that renders a range of indices."""
+
+import zlib
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+
+from synthgen.settings import MAX_SEED, Settings, option
+
+Columns = dict[str, np.ndarray]  # "images" (N, H, W, C) uint8, and any further arrays of N values
+MAX_IMAGES = 100_000_000
+MAX_SIZE = 1024
+
+
+@dataclass(frozen=True, kw_only=True)
+class Layout:
+    """What a generator makes, known before anything is rendered."""
+
+    count: int
+    size: int
+    channels: int = 3
+    kind: Literal["fractal", "generated", "photo", "letters"] = "generated"  # picks the default augmentation
+    classes: Sequence[str] = ()  # names of the values of the `labels` column
+    texture_classes: Sequence[str] = ()  # names of the values of the `texture_labels` column
+    splits: dict[str, list[int]] = field(default_factory=dict)  # name -> [start, stop]
+    group_column: str | None = None  # images with equal values here are near-copies, and are never split apart
+
+    @property
+    def image_bytes(self) -> int:
+        return self.size * self.size * self.channels
+
+
+@dataclass(frozen=True, kw_only=True)
+class Source(Settings, ABC):
+    """Anything that `generate` can write to shards. Image i depends on the config and on i alone."""
+
+    name: ClassVar[str]
+    revision: ClassVar[int] = 1  # raise it when the pixels change, so that no dataset mixes two revisions
+
+    @abstractmethod
+    def layout(self) -> Layout: ...
+
+    @abstractmethod
+    def render(self, start: int, stop: int) -> Columns:
+        """Render one block, given by two neighbouring `block_edges`. Several threads call this at once."""
+
+    def block_edges(self) -> Sequence[int]:
+        """Where blocks begin, and the count. They never depend on workers or shards, so neither does rounding."""
+        return self.even_blocks(max(1, min(100, 2**23 // self.layout().image_bytes)))
+
+    def even_blocks(self, block_size: int) -> list[int]:
+        count = self.layout().count
+        return [*range(0, count, block_size), count]
+
+    def concurrency(self) -> Literal["threads", "processes"]:
+        """Threads suit code that releases the GIL, and processes suit plain Python."""
+        return "threads"
+
+    def rendering(self) -> AbstractContextManager[Any]:
+        """Entered once around all calls of `render`, in the calling thread."""
+        return nullcontext()
+
+    def folder_name(self) -> str:
+        """The default output is `data/<folder name>`."""
+        return self.name
+
+    def identity(self) -> dict[str, Any]:
+        return {"generator": self.name, "revision": self.revision, **super().identity()}
+
+    def random_stream(self, *key: int) -> np.random.Generator:
+        """An independent stream for this generator, its seed, and a key such as the image's index."""
+        entropy = np.random.SeedSequence(getattr(self, "seed", 0), spawn_key=(zlib.crc32(self.name.encode()), *key))
+        return np.random.Generator(np.random.SFC64(entropy))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Generator(Source):
+    """A source of any number of synthetic images. Subclasses give `name` and `render`."""
+
+    n: int = option(95_000, "Number of images.", 1, MAX_IMAGES)
+    seed: int = option(0, "Random seed.", 0, MAX_SEED)
+    size: int = option(64, "Side of an image, in pixels.", 8, MAX_SIZE)
+
+    def layout(self) -> Layout:
+        return Layout(count=self.n, size=self.size)

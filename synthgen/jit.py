@@ -1,0 +1,22 @@
+"""Numba, set up once: serial kernels that release the GIL, for a thread pool to run."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+
+# Sums may be reordered, so that they vectorise. NaN and infinity keep their meaning: orbits diverge.
+_OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract", "reassoc", "nsz", "arcp"}}
+
+
+def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile on first call. The machine code is cached on disk where some folder is writable."""
+    try:
+        return numba.njit(cache=True, **_OPTIONS)(function)
+    except RuntimeError:
+        return numba.njit(**_OPTIONS)(function)
+
+
+def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A small helper of kernels, pasted into each caller."""
+    return numba.njit(inline="always", **_OPTIONS)(function)

@@ -1,0 +1,55 @@
+"""An ordered, bounded parallel map."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from typing import Any, TypeVar
+
+Result = TypeVar("Result")
+
+_worker_function: Callable[..., Any]
+
+
+def available_cores() -> int:
+    """The cores that this process may use, which under Slurm or taskset are fewer than the machine's."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _keep_function(function: Callable[..., Any]) -> None:
+    global _worker_function
+    _worker_function = function
+
+
+def _call_kept_function(*arguments: Any) -> Any:
+    return _worker_function(*arguments)
+
+
+def ordered_map(
+    function: Callable[..., Result], jobs: Iterable[tuple[Any, ...]], workers: int, *, processes: bool = False
+) -> Generator[Result, None, None]:
+    """Yield `function(*job)` in order. At most two jobs for each worker are under way, which bounds memory."""
+    pool: Executor
+    if processes:
+        import loky
+
+        # loky neither forks nor re-imports the user's script. The timeout ends the workers of a killed parent.
+        one_thread = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"), "1")
+        pool = loky.ProcessPoolExecutor(
+            workers, timeout=20, initializer=_keep_function, initargs=(function,), env=one_thread
+        )
+        function = _call_kept_function
+    else:
+        pool = ThreadPoolExecutor(workers)
+    pending: deque[Future[Result]] = deque()
+    try:
+        for job in jobs:
+            pending.append(pool.submit(function, *job))
+            if len(pending) >= 2 * workers:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        for future in pending:
+            future.cancel()
+        pool.shutdown()

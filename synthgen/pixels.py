@@ -1,0 +1,43 @@
+"""Decode and resize images. Every path from a file to a network goes through `resized`."""
+
+import io
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from synthgen.errors import InputError
+
+
+def decode(content: bytes, name: str) -> Image.Image:
+    """An upright RGB image. Transparency is laid on white, and 16-bit grey is scaled, not clipped."""
+    try:
+        image: Image.Image = Image.open(io.BytesIO(content))
+        ImageOps.exif_transpose(image, in_place=True)
+        if image.mode == "F":
+            raise ValueError("floating-point pixels have no fixed range")
+        if image.mode.startswith("I"):
+            image = Image.fromarray(np.rint(np.asarray(image).clip(0, 65535) / 257).astype(np.uint8))
+        if image.has_transparency_data:
+            image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+        return image if image.mode == "RGB" else image.convert("RGB")
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        reason = "not an image" if isinstance(error, Image.UnidentifiedImageError) else error
+        raise InputError(f"{name} can't be read ({reason}): mend or remove it") from error
+
+
+def resized(image: Image.Image, size: int, *, crop: bool = False) -> np.ndarray:
+    """(size, size, C) uint8, antialiased. With `crop`, the central square; without, the whole image."""
+    if image.size != (size, size):
+        side = min(image.size)
+        left, top = (image.width - side) // 2, (image.height - side) // 2
+        box = (left, top, left + side, top + side) if crop else None
+        image = image.resize((size, size), Image.Resampling.BILINEAR, box)
+    return np.asarray(image).reshape(size, size, -1)
+
+
+def resize_batch(images: np.ndarray, size: int) -> np.ndarray:
+    """Resize (N, H, W, C) uint8 images whole."""
+    if images.shape[1:3] == (size, size):
+        return images
+    planes = images[..., 0] if images.shape[3] == 1 else images
+    return np.stack([resized(Image.fromarray(image), size) for image in planes])

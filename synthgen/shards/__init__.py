@@ -1,0 +1,1 @@
+"""The dataset format: manifest, writer and reader."""

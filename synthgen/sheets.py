@@ -1,0 +1,50 @@
+"""Contact sheets."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from synthgen.errors import InputError
+from synthgen.files import PathLike, whole_file
+from synthgen.shards.reader import Dataset, open_dataset
+
+MAX_SHEET_PIXELS = 2**26
+GAP = 2
+
+
+def contact_sheet(images: np.ndarray, columns: int | None = None) -> Image.Image:
+    """Tile (N, H, W, C) uint8 images on white."""
+    count, height, width, _ = images.shape
+    columns = min(count, columns or math.ceil(math.sqrt(1.5 * count)))
+    rows = -(-count // columns)
+    sheet = np.full((rows * (height + GAP) + GAP, columns * (width + GAP) + GAP, 3), 255, np.uint8)
+    for index, image in enumerate(images):
+        top, left = GAP + index // columns * (height + GAP), GAP + index % columns * (width + GAP)
+        sheet[top : top + height, left : left + width] = image
+    return Image.fromarray(sheet)
+
+
+def sample(dataset: Dataset, count: int) -> np.ndarray:
+    """A fixed random choice of images, in the dataset's order."""
+    chosen = np.random.default_rng(0).choice(len(dataset), min(count, len(dataset)), replace=False)
+    return dataset.images(np.sort(chosen))
+
+
+def save_image(image: Image.Image, path: PathLike) -> Path:
+    image_format = Image.registered_extensions().get(Path(path).suffix.lower())
+    if image_format not in Image.SAVE:
+        raise InputError(f"{path} must end in an image's ending, such as .png")
+    with whole_file(path) as partial:
+        image.save(partial, image_format)
+    return Path(path)
+
+
+def preview(folder: PathLike, out: PathLike | None = None, count: int = 96) -> Path:
+    """Draw a contact sheet of a dataset, by default to `preview.png` in its folder."""
+    dataset = open_dataset(folder, "all")
+    most = MAX_SHEET_PIXELS // dataset.layout.size**2
+    if count < 1 or min(count, len(dataset)) > most:
+        raise InputError(f"count must be from 1 to {most} at this image size, not {count}")
+    return save_image(contact_sheet(sample(dataset, count)), out or Path(folder, "preview.png"))

@@ -1,0 +1,1 @@
+"""Real images: folders, archives and downloads, imported into shards."""

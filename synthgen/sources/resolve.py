@@ -1,0 +1,64 @@
+"""Turn whatever a user gives as a dataset into shards: a dataset folder, images, an archive, or a name."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from synthgen.errors import InputError, unknown
+from synthgen.files import PathLike, cache_folder, digest_of
+from synthgen.generation import generate
+from synthgen.shards.manifest import MANIFEST_NAME, PLAN_NAME
+from synthgen.shards.reader import Dataset, open_dataset
+from synthgen.sources.catalogue import catalogue, download
+from synthgen.sources.importer import ImageImport
+
+DatasetLike = PathLike | Dataset
+
+
+def is_dataset(path: PathLike) -> bool:
+    folder = Path(path)
+    return (folder / PLAN_NAME).is_file() or ((folder / MANIFEST_NAME).is_file() and any(folder.glob("*.h5")))
+
+
+def importer_of(source: PathLike, fit: str = "crop") -> ImageImport:
+    """For a path, or else a name of the catalogue, which is downloaded if need be."""
+    name = str(source)
+    if Path(source).exists():
+        return ImageImport(source=name, fit=fit)
+    entries = {key: entry for key, entry in catalogue().items() if entry.kind != "network"}
+    if name not in entries:
+        if Path(name).name != name or Path(name).suffix:
+            raise InputError(f"{name} does not exist")
+        raise InputError(f"{name} is not a file or folder, and is an {unknown('dataset', name, entries)}")
+    kind = entries[name].kind
+    return ImageImport(source=str(download(name)), fit=fit, kind=kind, labels=kind == "photo")
+
+
+def import_to_cache(importer: ImageImport, size: int | None) -> Dataset:
+    """Import once for each content and size."""
+    sized = replace(importer, size=size)
+    vars(sized).update(tree=importer.tree, listing=importer.listing)  # a tar is unpacked once
+    return generate(sized, cache_folder("datasets") / digest_of(sized.identity())[:20], wait=True)
+
+
+def as_dataset(source: DatasetLike, size: int | None = None, fit: str = "crop") -> Dataset:
+    """Open a dataset. Images, archives and names are imported into the cache first, from the originals at `size`.
+
+    A dataset that is already in shards keeps its size.
+    """
+    if isinstance(source, Dataset):
+        return source
+    return open_dataset(source) if is_dataset(source) else import_to_cache(importer_of(source, fit), size)
+
+
+def fetch(name: str, out: PathLike | None = None, size: int | None = None, local_copy: PathLike | None = None) -> Path:
+    """Download a dataset of the catalogue once, check it, and import it to `out`. A network is only downloaded."""
+    path = download(name, local_copy)
+    entry = catalogue()[name]
+    if entry.kind == "network":
+        return path
+    importer = ImageImport(source=str(path), size=size, kind=entry.kind, labels=entry.kind == "photo")
+    if entry.folder and size is None:  # stimuli keep their own size
+        importer = replace(importer, size=importer.native_size)
+    folder = Path(out or Path("data", name))
+    generate(importer, folder)
+    return folder

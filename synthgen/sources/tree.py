@@ -1,0 +1,144 @@
+"""A folder, zip or tar archive, seen as a list of named files."""
+
+import os
+import shutil
+import tarfile
+import tempfile
+import weakref
+import zipfile
+import zlib
+from functools import cached_property
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import xxhash
+
+from synthgen.errors import InputError
+from synthgen.files import PathLike, cache_folder, digest_of, require_space, sha256_of, write_bytes
+
+MAX_FILE_BYTES = 2**30
+
+
+def _is_litter(name: str) -> bool:
+    return name.startswith(".") or name in ("__MACOSX", "Thumbs.db")
+
+
+class FileTree:
+    """`names` are sorted and use forward slashes. Hidden files and macOS's litter are left out."""
+
+    def __init__(self, path: PathLike) -> None:
+        self.path = Path(path)
+        if not self.path.exists():
+            raise InputError(f"{path} does not exist")
+        # A tar of zip files ends like a zip, so tar is asked first.
+        is_tar = self.path.is_file() and tarfile.is_tarfile(self.path)
+        self._is_zip = self.path.is_file() and not is_tar and zipfile.is_zipfile(self.path)
+        if not (self.path.is_dir() or is_tar or self._is_zip):
+            raise InputError(f"{path} is not a folder, nor a whole zip or tar archive")
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if key != "_zip"}
+
+    @cached_property
+    def _zip(self) -> zipfile.ZipFile:
+        try:
+            return zipfile.ZipFile(self.path)
+        except zipfile.BadZipFile as error:
+            raise InputError(f"{self.path} is a damaged archive ({error})") from error
+
+    @cached_property
+    def _root(self) -> Path:
+        """The folder itself, or a tar archive unpacked for as long as we live: it has no random access."""
+        if self.path.is_dir():
+            return self.path
+        root = Path(tempfile.mkdtemp(prefix="synthgen-"))
+        weakref.finalize(self, shutil.rmtree, root, ignore_errors=True)
+        try:
+            with tarfile.open(self.path) as archive:
+                for member in archive:
+                    self._refuse_escape(member.name)
+                    require_space(root, member.size)
+                    archive.extract(member, root, filter="data")
+                archive.fileobj.seek(archive.offset)
+                if archive.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
+                    raise tarfile.ReadError("it has no end marker")
+        except (tarfile.TarError, EOFError, zlib.error) as error:
+            raise InputError(f"{self.path} is a damaged or unsafe archive ({error})") from error
+        return root
+
+    def _refuse_escape(self, name: str) -> None:
+        if name.startswith("/") or ".." in name.split("/"):
+            raise InputError(f"{self.path} is an unsafe archive: its member {name!r} points outside it")
+
+    @cached_property
+    def _members(self) -> dict[str, str]:
+        """Each file's name, and the name under which it is stored."""
+        if self._is_zip:
+            members = {}
+            for stored in self._zip.namelist():
+                name = stored.replace("\\", "/")
+                self._refuse_escape(name)
+                parts = PurePosixPath(name).parts
+                if not name.endswith("/") and not any(map(_is_litter, parts)):
+                    members["/".join(parts)] = stored
+            return members
+
+        def fail(error: OSError) -> None:
+            raise error
+
+        names = []
+        for folder, subfolders, files in os.walk(self._root, onerror=fail, followlinks=True):
+            here = Path(folder)
+            ancestors = {parent.resolve() for parent in here.parents} if here.is_symlink() else set()
+            if here.resolve() in ancestors:
+                raise InputError(f"{here} is a link to a folder above it: remove the link")
+            subfolders[:] = [name for name in subfolders if not _is_litter(name)]
+            prefix = "".join(f"{part}/" for part in here.relative_to(self._root).parts)
+            names += [prefix + name for name in files if not _is_litter(name)]
+        return {name: name for name in names}
+
+    @cached_property
+    def names(self) -> list[str]:
+        return sorted(self._members)
+
+    def read(self, name: str) -> bytes:
+        try:
+            with self._zip.open(self._members[name]) if self._is_zip else (self._root / name).open("rb") as file:
+                content = file.read(2**20)  # asking for the limit at once would reserve that much memory
+                if len(content) == 2**20:
+                    content += file.read(MAX_FILE_BYTES)
+        except (zipfile.BadZipFile, zlib.error, RuntimeError) as error:
+            raise InputError(f"{name} in {self.path} can't be unpacked ({error})") from error
+        if len(content) > MAX_FILE_BYTES:
+            raise InputError(f"{name} in {self.path} is larger than the limit of 1 GiB for a file")
+        return content
+
+    def read_text(self, name: str) -> str:
+        try:
+            return self.read(name).decode("utf-8-sig")
+        except UnicodeDecodeError:
+            raise InputError(f"{name} in {self.path} is not UTF-8 text: save it as UTF-8") from None
+
+    @cached_property
+    def checksum(self) -> str:
+        """Of the content. It is remembered for as long as no file's size, times or inode change."""
+        paths = [f"{self.path}/{name}" for name in self.names] if self.path.is_dir() else [str(self.path)]
+        stamps = [(s.st_size, s.st_mtime_ns, s.st_ctime_ns, s.st_ino) for s in map(os.stat, paths)]
+        if len(paths) < 2000 and sum(stamp[0] for stamp in stamps) < 2**26:
+            return self._read_checksum()
+        memo = cache_folder("checksums") / digest_of([str(self.path.resolve()), paths, stamps])
+        if not memo.exists():
+            write_bytes(memo, self._read_checksum().encode())
+        return memo.read_text()
+
+    def _read_checksum(self) -> str:
+        if self.path.is_file():
+            return sha256_of(self.path)
+        hashes = []
+        for name in self.names:
+            with (self.path / name).open("rb") as file:
+                digest = xxhash.xxh3_128()
+                while chunk := file.read(2**20):
+                    digest.update(chunk)
+            hashes.append((name, digest.hexdigest()))
+        return digest_of(hashes)

@@ -1,0 +1,1 @@
+"""StyleGAN2 samplers: four untrained priors, and trained generators."""
