@@ -2,6 +2,8 @@
 
 import ctypes
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 
@@ -42,3 +44,14 @@ def keep_freed_memory() -> None:
         trim_threshold, mmap_threshold = -1, -3  # from malloc.h
         for parameter in (trim_threshold, mmap_threshold):
             ctypes.CDLL(None).mallopt(parameter, 2**30)
+
+
+@contextmanager
+def one_torch_thread() -> Iterator[None]:
+    """For workers that each take whole batches: that is faster, and rounding no longer depends on the core count."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)

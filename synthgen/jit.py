@@ -9,12 +9,17 @@ import numba
 _OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract", "reassoc", "nsz", "arcp"}}
 
 
-def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+def kernel(function: Callable[..., Any], **options: bool) -> Callable[..., Any]:
     """Compile on first call. The machine code is cached on disk where some folder is writable."""
     try:
-        return numba.njit(cache=True, **_OPTIONS)(function)
+        return numba.njit(cache=True, **_OPTIONS, **options)(function)
     except RuntimeError:
-        return numba.njit(**_OPTIONS)(function)
+        return numba.njit(**_OPTIONS, **options)(function)
+
+
+def parallel_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For use between torch's own parallel operations. Generators never use it: it does not survive a fork."""
+    return kernel(function, parallel=True)
 
 
 def inlined(function: Callable[..., Any]) -> Callable[..., Any]:

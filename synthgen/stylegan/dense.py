@@ -41,13 +41,11 @@ class _Convolution(_StyledLayer):
         # The activation is positively homogeneous, so its gain of sqrt(2) can come before it.
         self.offset = (offset[None] * math.sqrt(2)).to(dtype, memory_format=torch.channels_last)
         self.upsamples = name.endswith("conv0")
-        self.by_winograd = (
-            (device.type, dtype) == ("cpu", torch.float32) and not self.upsamples and side >= SMALLEST_WINOGRAD_SIDE
-        )
         if self.upsamples:
             self.weight = self.weight.transpose(0, 1)
         self.weight = self.weight.to(dtype).contiguous(memory_format=torch.channels_last)
         self.blur = _blur_filter(len(self.bias), self.weight)
+        self.by_winograd = winograd.supports(self.weight) and not self.upsamples and side >= SMALLEST_WINOGRAD_SIDE
         if self.by_winograd:
             self.weight = winograd.transform_weight(self.weight)
 

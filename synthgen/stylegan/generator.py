@@ -86,7 +86,11 @@ class StyleGAN(Generator):
         return super().identity() | size | (self._sampler.identity() if self._is_dense else {})
 
     def rendering(self) -> AbstractContextManager[Any]:
-        return self._sampler.rendering() if self._is_dense else super().rendering()
+        if not self._is_dense:
+            return super().rendering()
+        from synthgen.devices import one_torch_thread
+
+        return one_torch_thread()
 
     def block_edges(self) -> Sequence[int]:
         return self.even_blocks(self._sampler.block_size if self._is_dense else IMAGES_PER_NETWORK)

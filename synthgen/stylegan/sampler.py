@@ -3,7 +3,7 @@
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from functools import lru_cache
 from typing import Any
 
@@ -37,25 +37,13 @@ class DenseSampler(ABC):
         self.device = choose_device(device)
         self.dtype = choose_dtype(self.device, precision)
         on_cpu = self.device.type == "cpu"
-        self.batch_size = (2 if resolution <= 64 else 1) if on_cpu else (100 if resolution <= 64 else 8)
-        if on_cpu and self.dtype == torch.bfloat16 and resolution <= 64:
-            self.batch_size = 4
+        self.batch_size = (4 if on_cpu else 100) if resolution <= 64 else (1 if on_cpu else 8)
         # On a GPU, workers draw whole networks side by side, and take turns on the device.
         self.block_size = 4 if on_cpu else IMAGES_PER_NETWORK
         self.turn = nullcontext() if on_cpu else threading.Lock()
 
     def identity(self) -> dict[str, Any]:
         return {"precision": dtype_name(self.dtype)}
-
-    @contextmanager
-    def rendering(self) -> Iterator[None]:
-        """One thread for each batch: torch's rounding would otherwise depend on the number of cores."""
-        threads = torch.get_num_threads()
-        torch.set_num_threads(1)
-        try:
-            yield
-        finally:
-            torch.set_num_threads(threads)
 
     def batch_streams(self, start: int, stop: int) -> Iterator[tuple[list[np.random.Generator], int]]:
         """Each batch's streams, and how many of its images are wanted."""

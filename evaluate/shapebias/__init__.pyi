@@ -1,0 +1,12 @@
+from .evaluation.comparison import compare as compare
+from .evaluation.config import EvalConfig as EvalConfig
+from .evaluation.result import Evaluation as Evaluation
+from .evaluation.result import evaluate as evaluate
+from .models.encoder import Encoder as Encoder
+from .models.sources import load_encoder as load_encoder
+from .runs import Run as Run
+from .training.config import Execution as Execution
+from .training.config import Monitoring as Monitoring
+from .training.config import TrainConfig as TrainConfig
+from .training.loop import train as train
+from .training.loop import train_together as train_together

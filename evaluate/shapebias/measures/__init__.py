@@ -1,0 +1,1 @@
+"""Pure functions of embeddings or probabilities, and labels. They need no model and no files."""

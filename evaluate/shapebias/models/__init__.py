@@ -1,0 +1,1 @@
+"""Encoders: building them, loading them and running them."""

@@ -1,0 +1,111 @@
+"""The same 3x3 convolutions in fewer multiplications, for CPUs that have only float32."""
+
+import copy
+from collections.abc import Iterator
+from itertools import product
+from typing import Any
+
+import torch
+from timm.models.resnet import ResNet
+from torch import nn
+from torch.nn.utils import fuse_conv_bn_eval
+
+from synthgen import winograd
+
+SMALLEST_WINOGRAD_WIDTH = 64
+LARGEST_TINY_SIDE = 2
+
+Window = tuple[Any, ...]
+
+
+def _windows(x: torch.Tensor, stride: int) -> Iterator[tuple[Window, Window, Window]]:
+    """For each output pixel and filter row, the (output, input, weight) slices that miss the padding."""
+    height, width = x.shape[1:3]
+    for row, column, tap in product(range(0, height, stride), range(0, width, stride), range(3)):
+        if 0 <= row + tap - 1 < height:
+            left, right = max(column - 1, 0), min(column + 2, width)
+            yield (
+                (slice(None), row // stride, column // stride),
+                (slice(None), row + tap - 1, slice(left, right)),
+                (slice(None), tap, slice(left - column + 1, right - column + 1)),
+            )
+
+
+class _TinyConvolve(torch.autograd.Function):
+    """On a 2x2 map, five of a filter's nine taps meet padding. These matrix products skip them. All is channels-last."""
+
+    @staticmethod
+    def forward(ctx: Any, x: torch.Tensor, weight: torch.Tensor, stride: int) -> torch.Tensor:
+        x, weight = (values.permute(0, 2, 3, 1).contiguous() for values in (x, weight))
+        ctx.save_for_backward(x, weight)
+        ctx.stride = stride
+        shape = (len(x), len(weight), -(-x.shape[1] // stride), -(-x.shape[2] // stride))
+        result = torch.empty(shape, memory_format=torch.channels_last).zero_()
+        for out, source, taps in _windows(x, stride):
+            result.permute(0, 2, 3, 1)[out].addmm_(x[source].flatten(1), weight[taps].flatten(1).T)
+        return result
+
+    @staticmethod
+    def backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, None]:
+        x, weight = ctx.saved_tensors
+        gradient = gradient.permute(0, 2, 3, 1).contiguous()
+        x_gradient, weight_gradient = torch.zeros_like(x), torch.zeros_like(weight)
+        for out, source, taps in _windows(x, ctx.stride):
+            x_gradient[source].view(len(x), -1).addmm_(gradient[out], weight[taps].flatten(1))
+            weight_gradient[taps].view(len(weight), -1).addmm_(gradient[out].T, x[source].flatten(1))
+        return x_gradient.permute(0, 3, 1, 2), weight_gradient.permute(0, 3, 1, 2), None
+
+
+class FastConv2d(nn.Conv2d):
+    """A 3x3 `Conv2d` with padding 1. Its parameters, and so its checkpoints, are the usual ones."""
+
+    fixed_weight: torch.Tensor | None = None  # transformed once, where the weight won't change
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        stride = self.stride[0]
+        if max(x.shape[2:]) <= LARGEST_TINY_SIDE * stride:
+            out = _TinyConvolve.apply(x, self.weight, stride)
+        elif stride == 1:
+            transformed = winograd.transform_weight(self.weight) if self.fixed_weight is None else self.fixed_weight
+            out = winograd.convolve(x, transformed)
+        else:
+            return super().forward(x)
+        return out if self.bias is None else out.add_(self.bias[:, None, None])
+
+
+def use_fast_convolutions(model: nn.Module) -> None:
+    """Switch a float32 CPU model's plain 3x3 convolutions, in place."""
+    for module in model.modules():
+        if (
+            type(module) is nn.Conv2d
+            and winograd.supports(module.weight)
+            and min(module.in_channels, module.out_channels) >= SMALLEST_WINOGRAD_WIDTH
+            and (module.padding, module.dilation, module.groups, module.padding_mode) == ((1, 1), (1, 1), 1, "zeros")
+            and module.stride in ((1, 1), (2, 2))
+        ):
+            module.__class__ = FastConv2d
+
+
+def _fold_batch_norms(resnet: nn.Module) -> None:
+    """In timm's ResNet, convN feeds only bnN, and so does the first layer of a shortcut."""
+    for module in list(resnet.modules()):
+        for conv_name, norm_name in (("conv1", "bn1"), ("conv2", "bn2"), ("conv3", "bn3"), ("0", "1")):
+            conv, norm = getattr(module, conv_name, None), getattr(module, norm_name, None)
+            if isinstance(conv, nn.Conv2d) and type(norm) is nn.BatchNorm2d:
+                setattr(module, conv_name, fuse_conv_bn_eval(conv, norm))
+                setattr(module, norm_name, nn.Identity())
+
+
+def inference_copy(model: nn.Module, device: torch.device, *, fold: bool = True) -> nn.Module:
+    """A float32 copy in evaluation mode, tuned for the device. Without `fold`, every layer keeps its own output."""
+    model = copy.deepcopy(model).eval().requires_grad_(False).to(device, torch.float32)
+    if fold and type(model) is ResNet:
+        _fold_batch_norms(model)
+    for parameter in model.parameters():
+        if parameter.ndim == 4:
+            parameter.data = parameter.data.contiguous(memory_format=torch.channels_last)
+    use_fast_convolutions(model)
+    for module in model.modules():
+        if isinstance(module, FastConv2d) and module.stride == (1, 1):
+            module.fixed_weight = winograd.transform_weight(module.weight)
+    return model
