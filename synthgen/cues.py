@@ -44,7 +44,9 @@ class Cues:
         parsed = np.array([parse_stimulus_name(str(name)) for name in names]).reshape(-1, 4)
         stems, places, counts = np.unique(parsed[:, 1] + "-" + parsed[:, 3], return_index=True, return_counts=True)
         if (counts > 1).any():
-            raise InputError(f"the stimulus {stems[counts > 1][0]} is there {counts[counts > 1][0]} times: keep one copy")
+            raise InputError(
+                f"the stimulus {stems[counts > 1][0]} is there {counts[counts > 1][0]} times: keep one copy"
+            )
         conflicting = parsed[places, 0] != parsed[places, 2]
         stems, places = stems[conflicting], places[conflicting]
         classes, labels = np.unique(parsed[places][:, [0, 2]], return_inverse=True)
@@ -56,7 +58,13 @@ class Cues:
         arrays = (self.shapes, self.textures, self.shape_sources, self.texture_sources)
         shapes, textures, shape_sources, texture_sources = (values[places] for values in arrays)
         return type(self)(
-            shapes, textures, shape_sources, texture_sources, self.shape_classes, self.texture_classes, self.names[places]
+            shapes,
+            textures,
+            shape_sources,
+            texture_sources,
+            self.shape_classes,
+            self.texture_classes,
+            self.names[places],
         )
 
     def held_out(self, label: str, fold: int) -> np.ndarray:
@@ -70,7 +78,9 @@ class Cues:
         if all(self._crosses(sources, other) for (_, sources), (other, _) in zip(pairs, pairs[::-1], strict=True)):
             held = np.zeros(len(self), bool)
             for labels, sources in pairs:
-                held |= np.isin(sources, [rng.choice(np.unique(sources[labels == value])) for value in np.unique(labels)])
+                held |= np.isin(
+                    sources, [rng.choice(np.unique(sources[labels == value])) for value in np.unique(labels)]
+                )
             return held
         other = self.textures if label == "shape" else self.shapes
         values = np.unique(other)
@@ -92,8 +102,12 @@ def with_cues(dataset: Dataset) -> tuple[Dataset, Cues]:
         shapes, textures, layout = dataset.column("labels"), dataset.column("texture_labels"), dataset.layout
         names = np.array(layout.classes)[shapes] + "-" + np.array(layout.texture_classes)[textures]
         names = names + "-" + dataset.rows.astype(str)
-        return dataset, Cues(shapes, textures, shape_sources, texture_sources, layout.classes, layout.texture_classes, names)
+        return dataset, Cues(
+            shapes, textures, shape_sources, texture_sources, layout.classes, layout.texture_classes, names
+        )
     if "names" not in dataset.column_names:
-        raise InputError(f"{dataset.folder} has no texture labels: use cue-conflict, silhouettes, navon or corrupt images")
+        raise InputError(
+            f"{dataset.folder} has no texture labels: use cue-conflict, silhouettes, navon or corrupt images"
+        )
     cues, places = Cues.from_names(dataset.column("names"))
     return dataset.select(places), cues

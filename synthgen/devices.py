@@ -47,10 +47,10 @@ def keep_freed_memory() -> None:
 
 
 @contextmanager
-def one_torch_thread() -> Iterator[None]:
+def one_torch_thread(active: bool = True) -> Iterator[None]:
     """For workers that each take whole batches: that is faster, and rounding no longer depends on the core count."""
     threads = torch.get_num_threads()
-    torch.set_num_threads(1)
+    torch.set_num_threads(1 if active else threads)
     try:
         yield
     finally:

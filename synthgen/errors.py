@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from importlib.util import find_spec
 
 
 class InputError(ValueError):
@@ -14,3 +15,8 @@ def unknown(what: str, name: object, known: Iterable[object]) -> InputError:
     nearest = get_close_matches(str(name), names, n=1, cutoff=0.5)
     hint = f"did you mean {nearest[0]!r}?" if nearest else f"choose from {', '.join(names[:30])}"
     return InputError(f"unknown {what} {name!r}: {hint}")
+
+
+def require_extra(module: str, package: str, feature: str) -> None:
+    if not find_spec(module):
+        raise InputError(f"{feature} needs an optional package: pip install {package}")

@@ -17,11 +17,11 @@ def headline(manifest: Manifest) -> str:
     )
 
 
-def enlarged_share(dataset: Dataset) -> float:
-    """The share of imported images whose originals were smaller than they are stored."""
+def enlarged_share(dataset: Dataset, size: int) -> float:
+    """The share of imported images whose originals were smaller than `size`."""
     if "original_size" not in dataset.column_names:
         return 0.0
-    return float((dataset.column("original_size") < dataset.layout.size).mean())
+    return float((dataset.column("original_size") < size).mean())
 
 
 def describe(folder: PathLike) -> dict[str, Any]:
@@ -35,7 +35,7 @@ def describe(folder: PathLike) -> dict[str, Any]:
         "classes": len(layout.classes),
         "splits": {name: stop - start for name, (start, stop) in layout.splits.items()},
         "columns": dataset.column_names,
-        "enlarged_share": enlarged_share(dataset),
+        "enlarged_share": enlarged_share(dataset, layout.size),
         "shards": len(manifest.shards),
         "bytes": sum(shard.bytes for shard in manifest.shards),
         "checksum": manifest.checksum,

@@ -34,17 +34,30 @@ def _six(values: np.ndarray, at: int, step: int) -> tuple[Lanes, ...]:
 
 
 @kernel
-def _mix(matrix: np.ndarray, source: np.ndarray, start: int, step: int, target: np.ndarray, to: int, stride: int, channels: int) -> None:
+def _mix(
+    matrix: np.ndarray,
+    source: np.ndarray,
+    start: int,
+    step: int,
+    target: np.ndarray,
+    to: int,
+    stride: int,
+    channels: int,
+) -> None:
     """Multiply six strided rows of channels by a 6x6 matrix."""
     for channel in range(0, channels, LANES):
         a, b, c, d, e, f = _six(source, start + channel, step)
         for row in range(6):
             m = matrix[row]
-            store(target, to + row * stride + channel, a * m[0] + b * m[1] + c * m[2] + (d * m[3] + e * m[4] + f * m[5]))
+            store(
+                target, to + row * stride + channel, a * m[0] + b * m[1] + c * m[2] + (d * m[3] + e * m[4] + f * m[5])
+            )
 
 
 @kernel
-def _transform_images(images: np.ndarray, tiles: np.ndarray, matrix: np.ndarray, halo: int, gather: bool, first: int, stop: int) -> None:
+def _transform_images(
+    images: np.ndarray, tiles: np.ndarray, matrix: np.ndarray, halo: int, gather: bool, first: int, stop: int
+) -> None:
     """Gather: tile = M patch M^T, for patches 4 px apart that reach `halo` px further. Else the adjoint: patch += M tile M^T."""
     _, height, width, channels = images.shape
     rows, columns, point = -(-height // 4), -(-width // 4), tiles[0].size
@@ -131,10 +144,9 @@ class _Convolve(torch.autograd.Function):
 
 
 def supports(weight: torch.Tensor) -> bool:
-    return (
-        (weight.device.type, weight.dtype, weight.shape[2:]) == ("cpu", torch.float32, (3, 3))
-        and weight.shape[0] % LANES == weight.shape[1] % LANES == 0
-    )
+    return (weight.device.type, weight.dtype, weight.shape[2:]) == ("cpu", torch.float32, (3, 3)) and weight.shape[
+        0
+    ] % LANES == weight.shape[1] % LANES == 0
 
 
 def convolve(x: torch.Tensor, transformed: torch.Tensor) -> torch.Tensor:

@@ -1,9 +1,11 @@
 """What both programs share: one-line errors, and options made from a config's fields."""
 
 import logging
+import re
 import sys
 from collections.abc import Callable, Container
 from dataclasses import MISSING
+from pathlib import Path
 from typing import Any
 
 import click
@@ -12,6 +14,8 @@ from synthgen.errors import InputError
 from synthgen.settings import Settings
 
 CONTEXT = {"help_option_names": ["-h", "--help"], "show_default": True, "max_content_width": 110}
+PATH = click.Path(path_type=Path)
+JSON = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 
 
 class Program(click.Group):
@@ -32,7 +36,11 @@ class Program(click.Group):
             raise
         except (InputError, OSError) as error:
             raise click.ClickException(" ".join(str(error).splitlines())) from error
-        except MemoryError as error:
+        except (MemoryError, RuntimeError) as error:
+            if not isinstance(error, MemoryError) and not re.search(
+                "out of memory|allocate memory|bad_alloc", str(error)
+            ):
+                raise
             raise click.ClickException("out of memory: use a smaller size or batch") from error
 
 
@@ -56,16 +64,11 @@ def parameters_of(settings: type[Settings], skip: Container[str] = ()) -> list[c
     return parameters
 
 
-def options_of(settings: type[Settings], skip: Container[str] = ()) -> Callable[[click.Command], click.Command]:
+def options_of(*configs: type[Settings], skip: Container[str] = ()) -> Callable[[click.Command], click.Command]:
     """Decorate a command with `parameters_of`."""
 
     def decorate(command: click.Command) -> click.Command:
-        command.params[:0] = parameters_of(settings, skip)
+        command.params += [parameter for settings in configs for parameter in parameters_of(settings, skip)]
         return command
 
     return decorate
-
-
-def take(values: dict[str, Any], settings: type[Settings]) -> dict[str, Any]:
-    """Remove one config's fields from a command's values, and return them."""
-    return {field.name: values.pop(field.name) for field in settings.declarations() if field.name in values}

@@ -6,7 +6,9 @@ from .models.encoder import Encoder as Encoder
 from .models.sources import load_encoder as load_encoder
 from .runs import Run as Run
 from .training.config import Execution as Execution
+from .training.config import Job as Job
 from .training.config import Monitoring as Monitoring
 from .training.config import TrainConfig as TrainConfig
 from .training.loop import train as train
 from .training.loop import train_together as train_together
+from .evaluation.result import evaluate_all as evaluate_all

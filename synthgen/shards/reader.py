@@ -125,6 +125,26 @@ class Dataset:
         view.rows = self.rows[indices]
         return view
 
+    def everything(self) -> Self:
+        """All stored images where there are splits; otherwise these."""
+        view = copy.copy(self)
+        view.rows = np.arange(self.layout.count) if self.layout.splits else self.rows
+        return view
+
+    def sample(self, count: int | None, seed: int = 0) -> Self:
+        """At most `count` images, with each class in proportion. A smaller sample lies within a larger one."""
+        if count is None or count >= len(self):
+            return self
+        labels = self.labels
+        return self.select(stratified_ranks(np.zeros(len(self)) if labels is None else labels, seed) < count)
+
+    def train_and_val(self, *, keep_val_unseen: bool = False) -> tuple[Self, Self]:
+        """These images and the stored validation split, or else a holdout of a tenth of these."""
+        for name in () if keep_val_unseen else ("val", "test"):
+            if name in self.layout.splits and (val := self.split(name)).labels is not None:
+                return self.select(~np.isin(self.rows, val.rows)), val
+        return self.holdout()
+
     def split(self, name: str) -> Self:
         """One of the stored splits, such as `train` or `val`."""
         if name not in self.layout.splits:

@@ -90,11 +90,12 @@ class ImageImport(Source):
         for index in range(start, stop):
             original = self.original(index)
             images.append(resized(original, size, crop=self.fit == "crop"))
-            sides.append(min(original.size))
+            sides.append(original.size)
         columns = {
             "images": np.stack(images),
             "names": np.array(self.listing.names[start:stop]),
-            "original_size": np.array(sides, np.int32),
+            "original_size": np.array(sides, np.int32).min(1),
+            "cropped": np.array([self.fit == "crop" and width != height for width, height in sides], np.uint8),
         }
         if self.listing.classes:
             columns["labels"] = np.array(self.listing.labels[start:stop], np.int64)

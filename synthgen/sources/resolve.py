@@ -1,13 +1,15 @@
 """Turn whatever a user gives as a dataset into shards: a dataset folder, images, an archive, or a name."""
 
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 from synthgen.errors import InputError, unknown
 from synthgen.files import PathLike, cache_folder, digest_of
 from synthgen.generation import generate
+from synthgen.generator import Source
 from synthgen.shards.manifest import MANIFEST_NAME, PLAN_NAME
-from synthgen.shards.reader import Dataset, open_dataset
+from synthgen.shards.reader import Dataset, open_dataset, verify
 from synthgen.sources.catalogue import catalogue, download
 from synthgen.sources.importer import ImageImport
 
@@ -19,35 +21,48 @@ def is_dataset(path: PathLike) -> bool:
     return (folder / PLAN_NAME).is_file() or ((folder / MANIFEST_NAME).is_file() and any(folder.glob("*.h5")))
 
 
-def importer_of(source: PathLike, fit: str = "crop") -> ImageImport:
+def importer_of(source: PathLike, fit: str = "crop", *, labels: bool = True) -> ImageImport:
     """For a path, or else a name of the catalogue, which is downloaded if need be."""
     name = str(source)
     if Path(source).exists():
-        return ImageImport(source=name, fit=fit)
+        return ImageImport(source=name, fit=fit, labels=labels)
     entries = {key: entry for key, entry in catalogue().items() if entry.kind != "network"}
     if name not in entries:
         if Path(name).name != name or Path(name).suffix:
             raise InputError(f"{name} does not exist")
         raise InputError(f"{name} is not a file or folder, and is an {unknown('dataset', name, entries)}")
     kind = entries[name].kind
-    return ImageImport(source=str(download(name)), fit=fit, kind=kind, labels=kind == "photo")
+    return ImageImport(source=str(download(name)), fit=fit, kind=kind, labels=labels and kind == "photo")
+
+
+def generate_to_cache(source: Source) -> Dataset:
+    return generate(source, cache_folder("datasets") / digest_of(source.identity())[:20], wait=True)
 
 
 def import_to_cache(importer: ImageImport, size: int | None) -> Dataset:
     """Import once for each content and size."""
     sized = replace(importer, size=size)
     vars(sized).update(tree=importer.tree, listing=importer.listing)  # a tar is unpacked once
-    return generate(sized, cache_folder("datasets") / digest_of(sized.identity())[:20], wait=True)
+    return generate_to_cache(sized)
+
+
+@cache
+def _verify_once(folder: Path, change_times: tuple[int, ...]) -> None:
+    verify(folder)
 
 
 def as_dataset(source: DatasetLike, size: int | None = None, fit: str = "crop") -> Dataset:
     """Open a dataset. Images, archives and names are imported into the cache first, from the originals at `size`.
 
-    A dataset that is already in shards keeps its size.
+    A dataset that is already in shards keeps its size, and is checked against its checksums.
     """
     if isinstance(source, Dataset):
         return source
-    return open_dataset(source) if is_dataset(source) else import_to_cache(importer_of(source, fit), size)
+    if not is_dataset(source):
+        return import_to_cache(importer_of(source, fit), size)
+    dataset = open_dataset(source)
+    _verify_once(dataset.folder, tuple(path.stat().st_ctime_ns for path in sorted(dataset.folder.glob("*.h5"))))
+    return dataset
 
 
 def fetch(name: str, out: PathLike | None = None, size: int | None = None, local_copy: PathLike | None = None) -> Path:

@@ -45,19 +45,18 @@ def decide(
 
 
 def decision_outcomes(decisions: np.ndarray, cues: Cues) -> Outcomes:
-    return Outcomes(
-        decisions == np.array(cues.shape_classes)[cues.shapes], decisions == np.array(cues.texture_classes)[cues.textures]
-    )
+    truths = [np.array(cues.shape_classes)[cues.shapes], np.array(cues.texture_classes)[cues.textures]]
+    return Outcomes.of(decisions == np.stack(truths), cues)
 
 
 def decision_score(decisions: np.ndarray, cues: Cues) -> dict[str, Any]:
     """The score of category names, one for each stimulus, overall and for each shape category."""
     outcomes = decision_outcomes(decisions, cues)
-    result = score(outcomes, cues)
+    result = score(outcomes)
     by_category = {}
     for label in np.unique(cues.shapes):
         name = cues.shape_classes[label]
-        shape, texture = (int(right[cues.shapes == label].sum()) for right in outcomes)
+        shape, texture = outcomes.right[:, cues.shapes == label].sum(1).tolist()
         by_category[name] = {
             "shape_bias": ratio(shape, shape + texture),
             "shape_correct": shape,
@@ -70,3 +69,25 @@ def decision_score(decisions: np.ndarray, cues: Cues) -> dict[str, Any]:
         "human_shape_bias": human_bias(),
         "categories": by_category,
     }
+
+
+def decision_scores(
+    probabilities: np.ndarray, imagenet_indices: Sequence[int], cues: Cues, aggregate: str = "mean"
+) -> dict[str, dict[str, Any]]:
+    """`decision` for a classifier over all of ImageNet, and nothing for stimuli of other categories.
+
+    One over some of its classes gets `decision_partial`: a choice among the categories that it covers, on
+    the stimuli made of two of them.
+    """
+    covered = list(covered_categories(imagenet_indices))
+    answerable = (
+        np.isin(cues.shape_classes, covered)[cues.shapes] & np.isin(cues.texture_classes, covered)[cues.textures]
+    )
+    if not answerable.any() or not {*cues.shape_classes, *cues.texture_classes} <= categories().keys():
+        return {}
+    result = decision_score(decide(probabilities[answerable], aggregate, imagenet_indices), cues.select(answerable))
+    return (
+        {"decision": result}
+        if len(imagenet_indices) == IMAGENET_CLASSES
+        else {"decision_partial": result | {"covered": covered}}
+    )

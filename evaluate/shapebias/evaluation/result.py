@@ -1,0 +1,176 @@
+"""Evaluate one model: every measure, its baselines and its protocol."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from shapebias.evaluation.baselines import baselines
+from shapebias.evaluation.config import EvalConfig
+from shapebias.evaluation.embeddings import load_embeddings, save_embeddings
+from shapebias.measures.decision import decide, decision_outcomes, decision_scores
+from shapebias.measures.knn import Neighbours, find_neighbours
+from shapebias.models.encoder import Encoder, Features
+from shapebias.models.sources import PIXELS, load_encoder
+from shapebias.stimuli import CUE_CONFLICT, Stimuli, load_stimuli
+from synthgen.cues import Cues
+from synthgen.errors import InputError
+from synthgen.files import PathLike, refuse_foreign, write_csv, write_json
+
+RESULT_NAME = "result.json"
+NO_STIMULI = "none"
+
+
+@dataclass
+class Evaluation:
+    """`result` is what `shapebias eval --json` prints, and `evaluation["knn"]` is short for `result["knn"]`."""
+
+    result: dict[str, Any]
+    stimuli: Stimuli | None = None
+    embeddings: np.ndarray | None = None
+    neighbours: dict[str, Neighbours] = field(default_factory=dict)
+    decisions: np.ndarray | None = None
+
+    def __getitem__(self, key: str) -> Any:
+        return self.result[key]
+
+    def __str__(self) -> str:
+        from shapebias.evaluation.tables import evaluation_table
+
+        return evaluation_table([self.result])
+
+    def per_image(self) -> Iterator[dict[str, Any]]:
+        """A row for each stimulus: its labels, the decision, and the votes and neighbours under each rule."""
+        if not self.neighbours:
+            return
+        cues = self.neighbours["knn"].cues
+        # The index -1, for no neighbour and no vote, finds the empty name at the end.
+        names, shapes, textures = (
+            np.append(values, "") for values in (cues.names, cues.shape_classes, cues.texture_classes)
+        )
+        columns = {"name": cues.names, "shape": shapes[cues.shapes], "texture": textures[cues.textures]}
+        if self.decisions is not None:
+            columns["decision"] = self.decisions
+        for rule, neighbours in self.neighbours.items():
+            shape_votes, texture_votes = neighbours.votes(neighbours.voters)
+            columns |= {f"{rule}_shape_vote": shapes[shape_votes], f"{rule}_texture_vote": textures[texture_votes]}
+            columns |= {f"{rule}_neighbour_{rank}": names[rows] for rank, rows in enumerate(neighbours.voters.T, 1)}
+        for values in zip(*(column.tolist() for column in columns.values()), strict=True):
+            yield dict(zip(columns, values, strict=True))
+
+    def save(self, folder: PathLike) -> Path:
+        """Write result.json, images.csv, embeddings.npz, categories.png and neighbours.png, where each applies."""
+        from shapebias.plots.evaluation import draw_categories, draw_neighbours
+
+        folder = Path(folder)
+        refuse_foreign(folder, [RESULT_NAME], "an evaluation")
+        write_json(folder / RESULT_NAME, self.result)
+        table, embeddings, plot, sheet = paths = [
+            folder / name for name in ("images.csv", "embeddings.npz", "categories.png", "neighbours.png")
+        ]
+        for path in paths:  # those of an earlier result must not stay beside this one
+            if path.resolve() != Path(self.result["model"]).resolve():
+                path.unlink(missing_ok=True)
+        if self.neighbours:
+            write_csv(table, self.per_image())
+        if "decision" in self.result:
+            draw_categories([self.result], plot)
+        if self.stimuli and self.embeddings is not None:
+            draw_neighbours(self.stimuli, self.neighbours, sheet)
+            if self.result["model"] != PIXELS.name:
+                save_embeddings(embeddings, self.embeddings, self.stimuli)
+        return folder
+
+
+def _measure(
+    evaluation: Evaluation, features: Features, cues: Cues, encoder: Encoder | None, config: EvalConfig
+) -> None:
+    result = evaluation.result
+    evaluation.embeddings = features.embeddings
+    evaluation.neighbours = find_neighbours(features.embeddings, cues, config.k)
+    outcomes = {rule: neighbours.outcomes for rule, neighbours in evaluation.neighbours.items()}
+    for rule, neighbours in evaluation.neighbours.items():
+        result[rule] = neighbours.score() | {"by_k": neighbours.at_other_ks()}
+    if encoder and encoder.imagenet_indices and features.probabilities is not None:
+        result |= decision_scores(features.probabilities, encoder.imagenet_indices, cues, config.aggregate)
+        if "decision" in result:
+            evaluation.decisions = decide(features.probabilities, config.aggregate, encoder.imagenet_indices)
+            outcomes["decision"] = decision_outcomes(evaluation.decisions, cues)
+    if config.baselines:
+        result["baselines"] = baselines(cues, config.k, evaluation.stimuli, encoder, config.device)
+    result["protocol"] |= {"k": config.k, "metric": "cosine", "aggregate": config.aggregate, "precision": "float32"}
+    result["outcomes"] = {measure: answers.packed() for measure, answers in outcomes.items()}
+
+
+def _evaluate_saved(path: Path, config: EvalConfig) -> Evaluation:
+    if config.downstream or config.layer or config.epoch is not None:
+        raise InputError(f"{path} holds embeddings, not a model: leave out --downstream, --layer and --epoch")
+    embeddings, cues, protocol = load_embeddings(path)
+    evaluation = Evaluation({"model": str(path), "protocol": protocol})
+    if config.stimuli not in (None, NO_STIMULI):  # for the pixel baseline and the sheet
+        stimuli = load_stimuli(str(config.stimuli), PIXELS.size, config.size or protocol["size"])
+        if stimuli.protocol["names_checksum"] != protocol["names_checksum"]:
+            raise InputError(f"{path} holds other stimuli than {config.stimuli}: leave out --stimuli")
+        evaluation.stimuli = stimuli
+    _measure(evaluation, Features(embeddings), cues, None, config)
+    return evaluation
+
+
+def _evaluate_encoder(encoder: Encoder, config: EvalConfig) -> Evaluation:
+    protocol = {
+        "model_size": encoder.size,
+        "mean": list(encoder.mean),
+        "std": list(encoder.std),
+        "layer": encoder.layer,
+    }
+    evaluation = Evaluation({"model": encoder.name, "protocol": protocol | encoder.provenance})
+    sizes = (encoder.size, config.size, encoder.size_step)
+    downstream = None
+    if config.downstream:
+        from shapebias.evaluation.transfer import Downstream
+
+        downstream = Downstream.load(config, *sizes)
+    if config.stimuli != NO_STIMULI:
+        stimuli = evaluation.stimuli = load_stimuli(config.stimuli or CUE_CONFLICT, *sizes)
+        evaluation.result["protocol"] = (
+            stimuli.protocol | {"resize": "whole, bilinear, antialiased"} | evaluation["protocol"]
+        )
+        features = encoder.encode(stimuli.images, config.device, classify=bool(encoder.imagenet_indices))
+        _measure(evaluation, features, stimuli.cues, encoder, config)
+    elif not downstream:
+        raise InputError("with --stimuli none there is nothing to measure: give --downstream")
+    if downstream:
+        evaluation.result["probe"] = downstream.probe(encoder, config.device)
+    return evaluation
+
+
+def evaluate(model: Any, **settings: Any) -> Evaluation:
+    """Measure anything that `load_encoder` takes, or an .npz of embeddings. The settings are `EvalConfig`'s."""
+    config = EvalConfig.from_dict(settings)
+    if isinstance(model, str | os.PathLike) and Path(model).is_file():
+        evaluation = _evaluate_saved(Path(model), config)
+    else:
+        evaluation = _evaluate_encoder(load_encoder(model, layer=config.layer, epoch=config.epoch), config)
+    evaluation.result["protocol"]["program_version"] = version("shapebias")
+    return evaluation
+
+
+def evaluate_all(models: Sequence[Any], out: PathLike | None = None, **settings: Any) -> list[dict[str, Any]]:
+    """The result of each model. With `out` they are saved: several go in numbered folders, beside one shared plot."""
+    if out is not None:
+        refuse_foreign(Path(out), [RESULT_NAME if len(models) == 1 else "model-1"], "an evaluation")
+    results = []
+    for number, model in enumerate(models, 1):
+        evaluation = evaluate(model, **settings)
+        results.append(evaluation.result)
+        if out is not None:
+            evaluation.save(out if len(models) == 1 else Path(out, f"model-{number}"))
+    if out is not None and len(models) > 1 and (classifiers := [result for result in results if "decision" in result]):
+        from shapebias.plots.evaluation import draw_categories
+
+        draw_categories(classifiers, Path(out, "categories.png"))
+    return results

@@ -1,0 +1,62 @@
+"""Images at the size that a job needs. They come from the originals, and are never enlarged unasked."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from synthgen.errors import InputError
+from synthgen.pixels import resize_batch
+from synthgen.shards.reader import Dataset, Indices
+from synthgen.sources.resolve import DatasetLike, as_dataset, import_to_cache, importer_of, is_dataset
+from synthgen.summary import enlarged_share
+
+
+@dataclass(frozen=True)
+class SizedImages:
+    source: Dataset | np.ndarray
+    size: int
+
+    def __len__(self) -> int:
+        return len(self.source)
+
+    def read(self, rows: Indices) -> np.ndarray:
+        """(N, size, size, C) uint8, resized whole."""
+        return resize_batch(
+            self.source.images(rows) if isinstance(self.source, Dataset) else self.source[rows], self.size
+        )
+
+
+def is_enlarged(dataset: Dataset, size: int) -> bool:
+    """Whether most images are shown larger than their originals."""
+    return size > dataset.layout.size or enlarged_share(dataset, size) > 0.5
+
+
+def open_sized(
+    source: DatasetLike,
+    own_size: int,
+    asked: int | None,
+    *,
+    step: int = 1,
+    fit: str = "crop",
+    labels: bool = True,
+    margin: float = 1,
+) -> tuple[Dataset, int]:
+    """A dataset and the size to use it at: the one `asked` for, or else `own_size` unless the images are smaller.
+
+    That size is a multiple of `step`. Originals are imported `margin` times larger, where they allow it.
+    """
+    if asked and asked % step:
+        raise InputError(f"this model's patches are {step} px: give a --size that {step} divides")
+
+    def chosen(available: int) -> int:
+        return asked or max(step, min(own_size, available) // step * step)
+
+    if isinstance(source, Dataset) or is_dataset(source):
+        dataset = as_dataset(source)
+        return dataset, chosen(dataset.layout.size)
+    importer = importer_of(source, fit, labels=labels)
+    size = chosen(importer.native_size)
+    # Thumbnails are stored as they are, and enlarged batch by batch.
+    stored = min(round(size * margin), max(8, importer.native_size))
+    return import_to_cache(importer, stored), size

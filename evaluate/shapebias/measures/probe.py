@@ -1,0 +1,103 @@
+"""How well fixed features classify: linear probes, K-NN accuracy and nearest class means."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+
+from shapebias.measures.neighbours import vote
+
+PAPER_EPOCHS, PAPER_BATCH, PAPER_RATE = 2, 64, 1e-4
+NEIGHBOURS = 20
+MAX_ITERATIONS = 300
+LOSS_TOLERANCE = 1e-4
+ROWS_AT_ONCE = 4096
+
+
+class Labelled(NamedTuple):
+    features: torch.Tensor  # (N, D) float32
+    labels: torch.Tensor  # (N,) int64
+
+
+def _accuracy(scores: torch.Tensor, labels: torch.Tensor) -> float:
+    return int((scores.argmax(1) == labels).sum()) / len(labels)
+
+
+def paper_probe(train: Labelled, val: Labelled, classes: int, seed: int = 0) -> float:
+    """Top-1 of a fresh linear layer after 2 epochs of Adam on the raw features, as in Benarous et al. 2023."""
+    rng, width, device = np.random.default_rng(seed), train.features.shape[1], train.features.device
+    weight, bias = (
+        torch.tensor(rng.uniform(-1, 1, shape) / width**0.5, dtype=torch.float32, device=device, requires_grad=True)
+        for shape in ((classes, width), (classes,))
+    )
+    optimiser = torch.optim.Adam([weight, bias], PAPER_RATE, fused=True)
+    for _ in range(PAPER_EPOCHS):
+        for batch in torch.from_numpy(rng.permutation(len(train.labels))).to(device).split(PAPER_BATCH):
+            optimiser.zero_grad()
+            F.cross_entropy(F.linear(train.features[batch], weight, bias), train.labels[batch]).backward()
+            optimiser.step()
+    return _accuracy(F.linear(val.features, weight, bias), val.labels)
+
+
+@torch.no_grad()
+def converged_probe(train: Labelled, val: Labelled, classes: int) -> float:
+    """Top-1 of logistic regression on standardised features, with the penalty D / (8 N) |W|^2. Nothing is tuned."""
+    count, width = train.features.shape
+    penalty = width / (4 * count)
+    mean, deviation = train.features.mean(0), train.features.std(0, correction=0)
+    scale = torch.where(deviation > 1e-6 * deviation.max(), 1 / deviation, 0)
+    standardised = (train.features - mean).mul_(scale)
+
+    # The same problem in the basis where its curvature at zero is 1, which L-BFGS solves in a tenth of the steps.
+    variances, axes = (
+        part.to(mean.device) for part in torch.linalg.eigh((standardised.T @ standardised / count).cpu())
+    )
+    basis = axes * (variances.clamp(min=0) / classes + penalty).rsqrt()
+    solution = mean.new_zeros(width + 1, classes)
+    optimiser = torch.optim.LBFGS(
+        [solution], max_iter=MAX_ITERATIONS, tolerance_change=LOSS_TOLERANCE, line_search_fn="strong_wolfe"
+    )
+
+    def unpacked() -> tuple[torch.Tensor, torch.Tensor]:
+        return basis @ solution[:-1], solution[-1] * classes**0.5
+
+    @torch.no_grad()
+    def loss_and_gradient() -> torch.Tensor:
+        weight, bias = unpacked()
+        loss, gradient, bias_gradient = penalty / 2 * weight.square().sum(), penalty * weight, torch.zeros_like(bias)
+        for rows, labels in zip(
+            standardised.split(ROWS_AT_ONCE), train.labels[:, None].split(ROWS_AT_ONCE), strict=True
+        ):
+            logs = torch.addmm(bias, rows, weight).log_softmax(1)
+            loss -= logs.gather(1, labels).sum() / count
+            errors = (
+                logs.clamp_(min=-60).exp_().scatter_add_(1, labels, logs.new_full(labels.shape, -1))
+            )  # no denormals
+            gradient.addmm_(rows.T, errors, alpha=1 / count)
+            bias_gradient += errors.sum(0) / count
+        solution.grad = torch.cat([basis.T @ gradient, bias_gradient[None] * classes**0.5])
+        return loss
+
+    optimiser.step(loss_and_gradient)
+    weight, bias = unpacked()
+    return _accuracy(torch.addmm(bias, (val.features - mean) * scale, weight), val.labels)
+
+
+def knn_accuracy(train: Labelled, val: Labelled) -> float:
+    """Top-1 of a vote among the nearest training images by cosine: 20, or a class's worth if that is fewer."""
+    shuffle = torch.from_numpy(np.random.default_rng(0).permutation(len(train.labels))).to(train.labels.device)
+    keys, labels = F.normalize(train.features[shuffle]), train.labels[shuffle].cpu().numpy()  # ties favour no class
+    k = min(NEIGHBOURS, len(labels) // len(np.unique(labels)))
+    nearest = torch.cat(
+        [(queries @ keys.T).topk(k).indices for queries in val.features.split(max(1, 2**25 // len(keys)))]
+    )
+    return float((vote(nearest.cpu().numpy(), labels) == val.labels.cpu().numpy()).mean())
+
+
+def class_mean_accuracy(examples: Labelled, val: Labelled) -> float:
+    """Top-1 of the nearest class mean by cosine, among the classes that the examples have."""
+    classes, places = examples.labels.unique(return_inverse=True)
+    sums = examples.features.new_zeros(len(classes), examples.features.shape[1])
+    means = F.normalize(sums.index_add_(0, places, F.normalize(examples.features)))
+    return int((classes[(val.features @ means.T).argmax(1)] == val.labels).sum()) / len(val.labels)

@@ -1,0 +1,121 @@
+"""Networks by name. All are timm models, so one interface serves for training, evaluation and export."""
+
+import copy
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+import timm
+import torch
+from timm.models._hub import load_model_config_from_hf, load_model_config_from_path
+from torch import nn
+
+from shapebias.models.names import TIMM_PREFIX, VIT_GRIDS, check_model_name
+from synthgen.errors import InputError, unknown
+
+LOCAL_PREFIX, HUB_PREFIX = "local-dir:", "hf-hub:"
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Draw initial weights from a seed, and leave the caller's random state alone."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        yield
+
+
+def _timm_source(name: str) -> str:
+    """What timm calls a `timm:NAME` or a `timm:FOLDER`."""
+    source = name.removeprefix(TIMM_PREFIX)
+    if Path(source, "config.json").is_file():
+        return LOCAL_PREFIX + source
+    if ":" not in source and not timm.is_model(source):
+        raise unknown("timm model or folder", source, timm.list_pretrained())
+    return source
+
+
+def timm_description(name: str) -> tuple[str, dict[str, Any], dict[str, Any]]:
+    """A model's architecture, its arguments and its preprocessing, without loading its weights."""
+    source = _timm_source(name)
+    try:
+        if source.startswith(LOCAL_PREFIX):
+            config, source, arguments = load_model_config_from_path(source.removeprefix(LOCAL_PREFIX))
+        elif source.startswith(HUB_PREFIX):
+            config, source, arguments = load_model_config_from_hf(source.removeprefix(HUB_PREFIX))
+        else:
+            config, arguments = timm.get_pretrained_cfg(source).to_dict(), {}
+        return source, arguments, timm.models.PretrainedCfg().to_dict() | config
+    except (OSError, RuntimeError, ValueError, KeyError, AttributeError) as error:
+        raise InputError(f"{name} is not a timm model that can be built ({error})") from error
+
+
+def load_pretrained(name: str, **arguments: Any) -> nn.Module:
+    """A `timm:` model with its weights, from the hub or a folder."""
+    source = _timm_source(name)
+    try:
+        return timm.create_model(source, pretrained=True, **arguments)
+    except Exception as error:  # the hub's clients and the weight readers each have their own errors
+        raise InputError(
+            f"the weights of {name} can't be loaded ({str(error).strip().partition(chr(10))[0][:160]}): "
+            "check the name, or give a folder that holds its config.json and model.safetensors as timm:FOLDER"
+        ) from error
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """A network without its weights, in values that JSON can hold."""
+
+    timm_name: str
+    arguments: dict[str, Any] = field(default_factory=dict)
+    small_stem: bool = False
+
+    @classmethod
+    def named(cls, model: str, size: int | None = None, stem: str = "standard") -> Self:
+        check_model_name(model)
+        if model in VIT_GRIDS:
+            size, grid = size or 64, VIT_GRIDS[model]
+            if size % grid:
+                raise InputError(
+                    f"{model} cuts an image into {grid} x {grid} patches: give a --size that {grid} divides"
+                )
+            shape = {"embed_dim": 512, "depth": 7, "num_heads": 8, "img_size": size, "patch_size": size // grid}
+            return cls("vit_base_patch16_224", shape)
+        source, arguments, config = timm_description(model)
+        if source.partition(".")[0] in timm.list_models(module="resnet"):
+            arguments = arguments | {
+                "zero_init_last": False
+            }  # as torchvision starts them; it doubles the untrained bias
+        return cls(
+            source, arguments | ({"img_size": size} if config.get("fixed_input_size") and size else {}), stem == "small"
+        )
+
+    def build(self, classes: int = 0, seed: int = 0) -> Any:
+        """Untrained, with a linear head for `classes`."""
+        if not timm.is_model(self.timm_name) or not self.arguments.keys().isdisjoint(("pretrained", "checkpoint_path")):
+            raise InputError(f"{self.timm_name} with {self.arguments} is not an architecture that this timm has")
+        with seeded(seed):
+            network = timm.create_model(self.timm_name, **(self.arguments | {"num_classes": classes}))
+            if self.small_stem:
+                network.conv1, network.maxpool = nn.Conv2d(3, 64, 3, padding=1, bias=False), nn.Identity()
+                nn.init.kaiming_normal_(network.conv1.weight, mode="fan_out", nonlinearity="relu")
+        return network
+
+
+def imagenet_indices(classes: Sequence[str]) -> list[int] | None:
+    """Each class's place among ImageNet's 1,000, where all are named by its WordNet ids."""
+    place = {wnid: index for index, wnid in enumerate(timm.data.ImageNetInfo().label_names())}
+    return [place[name] for name in classes] if classes and place.keys() >= set(classes) else None
+
+
+def reinitialised(model: nn.Module) -> nn.Module | None:
+    """An untrained twin of any module, or None if some parameter has no `reset_parameters` to draw it again."""
+    twin = copy.deepcopy(model).cpu()
+    with seeded(0):
+        for module in twin.modules():
+            if reset := getattr(module, "reset_parameters", None) or getattr(module, "_reset_parameters", None):
+                reset()
+            elif list(module.parameters(recurse=False)):
+                return None
+    return twin

@@ -1,0 +1,48 @@
+"""Anything that turns images into embeddings, with the preprocessing that it expects."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from shapebias.images import SizedImages
+from shapebias.models.names import IMAGENET_MEAN, IMAGENET_STD
+
+
+class Features(NamedTuple):
+    embeddings: np.ndarray  # (N, D)
+    probabilities: np.ndarray | None = None  # (N, classes), where they were asked for
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """`model` takes (N, 3, size, size) float32 tensors, scaled to [0, 1] and normalised. None means raw pixels.
+
+    The embedding is a timm model's pooled feature, any other's output, or the output of the submodule `layer`.
+    For an ImageNet classifier, `imagenet_indices` is the class of each logit: `range(1000)`.
+    """
+
+    model: Any
+    name: str = "model"
+    size: int = 224
+    mean: Sequence[float] = IMAGENET_MEAN
+    std: Sequence[float] = IMAGENET_STD
+    layer: str | None = None
+    imagenet_indices: Sequence[int] | None = None
+    untrained: Callable[[], Any] | None = None  # builds the same architecture with fresh weights, if it can
+    untrained_key: Any = None  # what decides those weights, so that their baseline is computed once
+    provenance: dict[str, Any] = field(default_factory=dict)  # goes into the protocol
+
+    @property
+    def size_step(self) -> int:
+        """Sizes must be multiples of this, or a ViT would drop the border."""
+        return getattr(getattr(self.model, "patch_embed", None), "patch_size", (1,))[0]
+
+    def encode(self, images: SizedImages, device: str = "auto", *, classify: bool = False) -> Features:
+        """In float32 and in evaluation mode. The model is left as it was."""
+        if self.model is None:
+            return Features(images.read(slice(None)).reshape(len(images), -1))
+        from shapebias.models.inference import run_model
+
+        return run_model(self, images, device, classify=classify)

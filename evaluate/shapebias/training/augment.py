@@ -1,0 +1,110 @@
+"""An augmentation: the host draws every view's parameters, and the device applies them to a whole batch.
+
+Draws come from a seed, so a run sees the same views on any device, after a resume, and beside other runs.
+"""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+import torch
+from numpy.random import Generator
+
+from shapebias.training import transforms
+from shapebias.training.schemes import FRAMINGS, SHIFT_MARGIN, steps_of
+
+CROP_AREAS, CROP_RATIO, CROP_TRIES = (0.08, 1.0), 4 / 3, 10
+BLUR_SIGMAS, NO_BLUR = (0.1, 2.0), 0.01
+NOISE_DEVIATION = 0.1
+CUTOUT_SHARE = 0.5
+
+Draw = Callable[[Generator, int], np.ndarray]  # (stream, views) -> (views, parameters)
+Apply = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
+
+
+def _chance(rng: Generator, count: int, probability: float = 0.5) -> np.ndarray:
+    return rng.random((count, 1)) < probability
+
+
+def draw_boxes(rng: Generator, count: int, side: int, framing: str | None) -> np.ndarray:
+    """Top, left, height and width. Crops follow torchvision: the first of ten tries that fits, or else the whole."""
+    extents = np.full((count, 2), round(side / SHIFT_MARGIN) if framing == "shift" else side)
+    if framing == "crop":
+        areas = rng.uniform(*CROP_AREAS, (count, CROP_TRIES, 1)) * side**2
+        ratios = np.exp(rng.uniform(-1, 1, (count, CROP_TRIES, 1)) * math.log(CROP_RATIO))
+        tries = np.concatenate([np.rint(np.sqrt(areas * ratios ** [-1, 1])).astype(int), extents[:, None]], 1)
+        extents = tries[np.arange(count), (tries <= side).all(2).argmax(1)]
+    return np.hstack([rng.integers(side - extents + 1), extents])
+
+
+def jitter_slots(order: np.ndarray, factors: np.ndarray) -> np.ndarray:
+    """`transforms.jitter`'s parameters, from each view's order and factors of brightness, contrast, saturation and hue."""
+    views, places = np.arange(len(order)), order.argsort(1)
+    slots = np.tile([1.0, 0, 0], (len(order), 6, 1))
+    for adjustment, partner in enumerate((None, 2, 1)):  # what it blends with: black, the mean grey, or the grey
+        slot = np.where(places[:, adjustment] < places[:, 3], places[:, adjustment], places[:, adjustment] + 2)
+        slots[views, slot, 0] = factors[:, adjustment]
+        if partner:
+            slots[views, slot, partner] = 1 - factors[:, adjustment]
+    return np.hstack([slots.reshape(len(order), -1), factors[:, 3:]])
+
+
+def _draw_jitter(rng: Generator, count: int, blend: float, hue: float, probability: float) -> np.ndarray:
+    factors = np.hstack([rng.uniform(max(0, 1 - blend), 1 + blend, (count, 3)), rng.uniform(-hue, hue, (count, 1))])
+    order = rng.random((count, 4)).argsort(1)
+    return jitter_slots(order, np.where(_chance(rng, count, probability), factors, [1, 1, 1, 0]))
+
+
+def _operations(step: str, size: int, strength: float) -> list[tuple[Draw, Apply]]:
+    hole = round(CUTOUT_SHARE * size)
+    grey = (partial(_chance, probability=0.2), transforms.grey)
+    table: dict[str, list[tuple[Draw, Apply]]] = {
+        "flip": [(_chance, transforms.flip)],
+        "grey": [grey],
+        "jitter": [(partial(_draw_jitter, blend=0.4, hue=0.4, probability=1), transforms.jitter)],
+        "colour": [
+            (partial(_draw_jitter, blend=0.8 * strength, hue=0.2 * strength, probability=0.8), transforms.jitter),
+            grey,
+        ],
+        "blur": [
+            (lambda rng, n: np.where(_chance(rng, n), rng.uniform(*BLUR_SIGMAS, (n, 1)), NO_BLUR), transforms.blur)
+        ],
+        "rotate": [(lambda rng, n: _chance(rng, n) * rng.integers(1, 4, (n, 1)), transforms.rotate)],
+        "cutout": [
+            (
+                lambda rng, n: np.c_[rng.integers(size - hole + 1, size=(n, 2)), _chance(rng, n) * hole],
+                transforms.cutout,
+            )
+        ],
+        "noise": [
+            (lambda rng, n: np.c_[_chance(rng, n) * NOISE_DEVIATION, rng.integers(2**24, size=n)], transforms.noise)
+        ],
+        "sobel": [(_chance, transforms.sobel)],
+    }
+    return table[step]
+
+
+class Augmentation:
+    """Takes stored images of `side` pixels to views of `size` pixels."""
+
+    def __init__(self, scheme: str, side: int, size: int, strength: float = 0.5) -> None:
+        steps = steps_of(scheme)
+        framing = next((step for step in steps if step in FRAMINGS), None)
+        self._operations: list[tuple[Draw, Apply]] = [
+            (partial(draw_boxes, side=side, framing=framing), partial(transforms.resized_crop, size=size)),
+            *(operation for step in steps if step != framing for operation in _operations(step, size, strength)),
+        ]
+        self._widths = [draw(np.random.default_rng(0), 1).shape[1] for draw, _ in self._operations]
+        self.width = sum(self._widths)
+
+    def draw(self, rng: Generator, views: int) -> np.ndarray:
+        """(views, width) float32."""
+        return np.hstack([draw(rng, views) for draw, _ in self._operations]).astype(np.float32)
+
+    def __call__(self, images: torch.Tensor, draws: torch.Tensor) -> torch.Tensor:
+        """(N, side, side, C) uint8 to (N, 3, size, size) float32 in [0, 1]."""
+        x = images.permute(0, 3, 1, 2).to(torch.float32, memory_format=torch.contiguous_format) / 255
+        for (_, apply), parameters in zip(self._operations, draws.split(self._widths, 1), strict=True):
+            x = apply(x, parameters).expand(-1, 3, -1, -1)
+        return x

@@ -1,0 +1,124 @@
+"""Write a run's folder. The checkpoint holds all that a resume needs, and the other files follow from it."""
+
+import time
+from typing import Any
+
+from shapebias.runs import CONFIG_NAME, Row, Run, series
+from shapebias.training.config import Monitoring
+from shapebias.training.plan import Plan
+from shapebias.training.trainer import Trainer
+from shapebias.weights import load_tensors, save_tensors
+from synthgen.devices import dtype_name
+from synthgen.errors import InputError, require_extra
+from synthgen.files import digest_of, refuse_foreign
+from synthgen.progress import log
+from synthgen.settings import differences
+
+CHECKPOINT_SHARE = 0.03  # of the time; quick epochs share a checkpoint
+HEADLINES = {
+    "loss": "loss",
+    "val_accuracy": "validation",
+    "novel_accuracy": "novel",
+    "knn.shape_bias": "K-NN bias",
+    "knn_source_disjoint.shape_bias": "source-disjoint",
+    "probe.top1": "probe",
+    "probe.converged_top1": "converged probe",
+}
+
+
+def headlines(row: Row) -> dict[str, float]:
+    return {name: value for key, name in HEADLINES.items() for value in series([row], key).values()}
+
+
+def in_words(row: Row) -> str:
+    return ", ".join([f"epoch {row['epoch']}", *(f"{name} {value:.3f}" for name, value in headlines(row).items())])
+
+
+def refuse_other_run(run: Run, plan: Plan) -> None:
+    refuse_foreign(run.folder, [CONFIG_NAME], "a run")
+    if run.config_path.exists() and (difference := differences(Run(run.folder).config["identity"], plan.identity)):
+        raise InputError(f"{run.folder} holds another run ({difference}): choose another --out")
+
+
+class Recorder:
+    def __init__(self, run: Run, plan: Plan, settings: Monitoring) -> None:
+        self.run, self.plan, self.settings = run, plan, settings
+        if settings.tensorboard:
+            require_extra("tensorboard", "tensorboard", "--tensorboard")
+        self.identity = digest_of(plan.identity)
+        self.rows: list[Row] = []
+        self._next_checkpoint = 0.0
+        self._board: Any = None
+
+    def is_finished(self) -> bool:
+        """The weights are written last, so if they are whole and at the last epoch, all else was written too."""
+        try:
+            notes, epochs = load_tensors(self.run.weights_path())[1], self.plan.config.epochs
+            self.rows = self.run.metrics()
+        except (InputError, FileNotFoundError):
+            return False
+        return (notes["identity"], notes["epoch"], len(self.rows)) == (self.identity, epochs, epochs + 1)
+
+    def restore(self) -> dict[str, Any] | None:
+        """The checkpoint's tensors, if there is one. The metrics go back to its epoch."""
+        run, self.rows = self.run, []
+        if not run.checkpoint_path.exists():
+            if run.weights_path().exists():
+                raise InputError(
+                    f"{run.checkpoint_path} is gone, so this run can't go on: use --init with another --out"
+                )
+            return None
+        state, notes = load_tensors(run.checkpoint_path)
+        if notes["identity"] != self.identity:
+            raise InputError(f"{run.checkpoint_path} belongs to another run: restore this run's own")
+        self.rows = notes["metrics"]
+        if len(self.rows) - 1 > self.plan.config.epochs:
+            raise InputError(
+                f"{run.folder} already has {len(self.rows) - 1} epochs: ask for more, or choose another --out"
+            )
+        return state
+
+    def begin(self, trainer: Trainer) -> None:
+        last = {
+            "device": trainer.ranks.device.type,
+            "ranks": trainer.ranks.count,
+            "precision": dtype_name(trainer.dtype),
+        }
+        self.run.save_config(self.plan.record() | {"monitoring": self.settings.to_dict(), "execution": last})
+        if self.settings.tensorboard:
+            from torch.utils.tensorboard import SummaryWriter
+
+            self._board = SummaryWriter(str(self.run.folder / "tensorboard"), purge_step=len(self.rows))
+        if self.rows:
+            log.info(f"{self.run.folder}: resuming after epoch {len(self.rows) - 1}")
+            self.run.save_metrics(self.rows)
+            self._publish(trainer)
+
+    def _save_weights(self, trainer: Trainer, epoch: int | None) -> None:
+        notes = {"epoch": len(self.rows) - 1, "identity": self.identity}
+        save_tensors(self.run.weights_path(epoch), trainer.network.state_dict(), **notes)
+
+    def _publish(self, trainer: Trainer) -> None:
+        from shapebias.plots.curves import draw_curves
+
+        if len(self.rows) > min(1, self.plan.config.epochs):
+            draw_curves(self.rows, f"{self.plan.config.model} on {self.plan.data_name}", self.run.curves_path)
+        self._save_weights(trainer, None)
+
+    def add(self, row: Row, trainer: Trainer) -> None:
+        epoch, keep_every = row["epoch"], self.settings.keep_every
+        self.rows.append(row)
+        log.info(f"{self.run.folder.name}: {in_words(row)}")
+        if keep_every and epoch % keep_every == 0:
+            self._save_weights(trainer, epoch)
+        self.run.save_metrics(self.rows)
+        for name, value in headlines(row).items() if self._board else ():
+            self._board.add_scalar(name, value, epoch)
+        if (began := time.monotonic()) >= self._next_checkpoint or epoch == self.plan.config.epochs:
+            save_tensors(self.run.checkpoint_path, trainer.state(), identity=self.identity, metrics=self.rows)
+            self._publish(trainer)
+            self._next_checkpoint = began + (time.monotonic() - began) / CHECKPOINT_SHARE * bool(epoch)
+
+    def close(self) -> None:
+        if self._board:
+            self._board.close()
