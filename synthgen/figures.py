@@ -24,6 +24,11 @@ STYLE: Any = {
 }
 
 
+def colour_of(place: int) -> Any:
+    """Ten strong colours, then ten pale ones."""
+    return matplotlib.colormaps["tab20"](2 * place % 20 + place // 10 % 2)
+
+
 @contextmanager
 def figure_at(*paths: PathLike, width: float, height: float) -> Iterator[Figure]:
     """Yield a figure, sized in inches, and save it to each path when the block ends."""

@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from synthgen.errors import InputError
+from synthgen.errors import InputError, unknown
 
 PathLike = str | os.PathLike[str]
 LOCK_NAME = ".lock"
@@ -144,3 +144,13 @@ def read_toml(path: Path) -> dict[str, Any]:
 def packaged(*parts: str) -> Path:
     """A file or folder of `data_manifests`."""
     return Path(str(importlib.resources.files("data_manifests")), *parts)
+
+
+def named_toml(name: PathLike, folder: str) -> Path:
+    """The user's file, or else the packaged one of that name."""
+    if Path(name).is_file():
+        return Path(name)
+    known = {path.stem: path for path in sorted(packaged(folder).glob("*.toml"))}
+    if str(name) not in known:
+        raise InputError(f"{name} is not a file, and is an {unknown('name', name, known)}")
+    return known[str(name)]

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import asdict, replace
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from threadpoolctl import threadpool_limits
 
 from synthgen.errors import InputError
 from synthgen.files import PathLike, refuse_foreign, require_space, sole_writer, write_json
-from synthgen.generator import Columns, Source
+from synthgen.generator import Columns, Layout, Source
 from synthgen.parallel import available_cores, ordered_map
 from synthgen.progress import log, progress_bar
 from synthgen.settings import differences
@@ -55,9 +56,8 @@ def render_range(source: Source, start: int, stop: int) -> Columns:
     return {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
 
 
-def _checked_block(source: Source, start: int, stop: int) -> Columns:
+def _checked_block(source: Source, layout: Layout, start: int, stop: int) -> Columns:
     columns = source.render(start, stop)
-    layout = source.layout()
     shape = (stop - start, layout.size, layout.size, layout.channels)
     images = columns["images"]
     if (images.shape, images.dtype) != (shape, np.uint8) or any(len(v) != shape[0] for v in columns.values()):
@@ -78,7 +78,7 @@ def _pieces(
     workers = min(workers, len(blocks))
     processes = source.concurrency() == "processes"
     jobs = ((edges[block], edges[block + 1]) for block in blocks)
-    rendered = ordered_map(lambda start, stop: _checked_block(source, start, stop), jobs, workers, processes=processes)
+    rendered = ordered_map(partial(_checked_block, source, source.layout()), jobs, workers, processes=processes)
     current, columns = -1, Columns()
     # BLAS rounds differently with more threads, and the workers already fill the cores.
     with source.rendering(), threadpool_limits(1, "blas"), closing(rendered):

@@ -4,7 +4,8 @@ import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -87,3 +88,29 @@ class Generator(Source):
 
     def layout(self) -> Layout:
         return Layout(count=self.n, size=self.size)
+
+    def fresh_sample(self, rng: np.random.Generator, count: int, size: int) -> np.ndarray:
+        """`count` images under a seed drawn from `rng`, for a generator that builds on this one."""
+        twin = replace(self, n=count, size=size, seed=int(rng.integers(MAX_SEED)))
+        return np.concatenate([twin.render(*edges)["images"] for edges in pairwise(twin.block_edges())])
+
+
+@dataclass(frozen=True, kw_only=True)
+class CanvasGenerator(Generator):
+    """Draws at its authors' size, or larger if need be, and reduces the result."""
+
+    published_canvas: ClassVar[int] = 128
+
+    canvas: int | None = option(None, "Side before it is reduced to --size.  [default: as published]", 8, 2 * MAX_SIZE)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.canvas_side < self.size:
+            raise InputError(f"size {self.size} would enlarge the {self.canvas} px canvas: raise --canvas too")
+
+    @property
+    def canvas_side(self) -> int:
+        return self.canvas or max(self.published_canvas, self.size)
+
+    def identity(self) -> dict[str, Any]:
+        return super().identity() | {"canvas": self.canvas_side}

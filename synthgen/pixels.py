@@ -41,3 +41,15 @@ def resize_batch(images: np.ndarray, size: int) -> np.ndarray:
         return images
     planes = images[..., 0] if images.shape[3] == 1 else images
     return np.stack([resized(Image.fromarray(image), size) for image in planes])
+
+
+def area_reduced(canvas: np.ndarray, size: int) -> np.ndarray:
+    """A generator's (H, W) or (H, W, 3) uint8 canvas as (size, size, C), by area averaging."""
+    image = Image.fromarray(canvas)
+    factor, remainder = divmod(image.width, size)
+    image = image.resize((size, size), Image.Resampling.BOX) if remainder else image.reduce(factor)
+    return np.asarray(image).reshape(size, size, -1)
+
+
+def as_rgb(images: np.ndarray) -> np.ndarray:
+    return images if images.shape[-1] == 3 else images.repeat(3, -1)

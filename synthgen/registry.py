@@ -1,19 +1,59 @@
 """The generators by name. Each is imported when it is asked for, which keeps `--help` quick."""
 
 import pkgutil
+from collections.abc import Mapping
+from typing import Any, TypeVar
 
-from synthgen.errors import unknown
-from synthgen.generator import Source
+from synthgen.errors import InputError, unknown
+from synthgen.generator import Generator, Source
+
+Registered = TypeVar("Registered", bound=type[Source])
 
 # name: (class, summary)
-GENERATORS = {
+GENERATORS: dict[str, tuple[str | type[Source], str]] = {
     "fractals": ("synthgen.fractals.generator:Fractals", "FractalDB's grey fractals, with classes."),
     "stylegan": ("synthgen.stylegan.generator:StyleGAN", "Samples of an untrained or trained StyleGAN2."),
+    "dead-leaves": ("synthgen.dead_leaves:DeadLeaves", "Opaque shapes that cover one another."),
+    "spectrum": ("synthgen.spectrum:Spectrum", "Noise with a power-law spectrum and a few colours."),
+    "atoms": ("synthgen.atoms:Atoms", "Visual atoms: nested wavy lines, with classes."),
+    "coloured-fractals": ("synthgen.fractals.coloured:ColouredFractals", "Coloured fractals on a cloudy background."),
+    "mix": ("synthgen.mix:Mix", "A union or blend of generators, from a recipe."),
+    "best": ("synthgen.mix:Best", "Our recipe that transferred best."),
+    "silhouettes": ("synthgen.silhouettes.generator:Silhouettes", "Our procedural cue-conflict stimuli."),
+    "navon": ("synthgen.navon:Navon", "Large letters made of small letters."),
+    "corrupt": ("synthgen.corruptions:Corruptions", "Labelled images under ImageNet-C's 19 corruptions."),
     "import": ("synthgen.sources.importer:ImageImport", "Import an image folder, zip or tar archive."),
 }
 
 
+def register(generator: Registered) -> Registered:
+    """A decorator that lets this process's recipes and study manifests name a user's own generator."""
+    if isinstance(GENERATORS.get(generator.name, (None,))[0], str):
+        raise InputError(f"{generator.name!r} is a built-in generator: choose another name")
+    GENERATORS[generator.name] = (generator, (generator.__doc__ or "").partition("\n")[0])
+    return generator
+
+
 def generator_class(name: str) -> type[Source]:
-    if name not in GENERATORS:
+    if not isinstance(name, str) or name not in GENERATORS:
         raise unknown("generator", name, GENERATORS)
-    return pkgutil.resolve_name(GENERATORS[name][0])
+    found = GENERATORS[name][0]
+    return pkgutil.resolve_name(found) if isinstance(found, str) else found
+
+
+def source_from(table: Mapping[str, Any]) -> Source:
+    """From a table that has a `generator` and its options."""
+    options = dict(table)
+    if "generator" not in options:
+        raise InputError("the key 'generator' is missing")
+    return generator_class(options.pop("generator")).from_dict(options)
+
+
+def preset(name: str) -> Generator:
+    """A generator of synthetic images at its defaults. `stylegan-oriented` picks a prior."""
+    prior = name.removeprefix("stylegan-")
+    if prior == name and not issubclass(generator_class(name), Generator):
+        raise InputError(f"{name} does not make any number of synthetic images: choose another generator")
+    generator = source_from({"generator": name} if prior == name else {"generator": "stylegan", "prior": prior})
+    assert isinstance(generator, Generator)
+    return generator

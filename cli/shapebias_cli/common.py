@@ -1,5 +1,6 @@
 """What both programs share: one-line errors, and options made from a config's fields."""
 
+import functools
 import logging
 import re
 import sys
@@ -10,6 +11,7 @@ from typing import Any
 
 import click
 
+import synthgen
 from synthgen.errors import InputError
 from synthgen.settings import Settings
 
@@ -18,8 +20,8 @@ PATH = click.Path(path_type=Path)
 JSON = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 
 
-class Program(click.Group):
-    """A group whose failures are one line on standard error."""
+class Command(click.Command):
+    """A command whose failures are one line on standard error."""
 
     def invoke(self, ctx: click.Context) -> Any:
         log = logging.getLogger("shapebias")
@@ -42,6 +44,24 @@ class Program(click.Group):
             ):
                 raise
             raise click.ClickException("out of memory: use a smaller size or batch") from error
+
+
+class Program(Command, click.Group):
+    """A group of commands whose failures are one line."""
+
+
+def slurm_options(function: Callable[..., None]) -> Callable[..., None]:
+    """Give a command's function `slurm`: a `synthgen.Slurm`, or None."""
+
+    @click.option("--slurm", is_flag=True, help="Run as a Slurm job array, and wait for it.")
+    @click.option("--sbatch", multiple=True, metavar="KEY=VALUE", help="An sbatch option, such as partition=gpu.")
+    @functools.wraps(function)
+    def wrapped(slurm: bool, sbatch: tuple[str, ...], **values: Any) -> None:
+        if sbatch and not slurm:
+            raise InputError("--sbatch needs --slurm")
+        function(slurm=synthgen.Slurm.from_pairs(sbatch) if slurm else None, **values)
+
+    return wrapped
 
 
 def parameters_of(settings: type[Settings], skip: Container[str] = ()) -> list[click.Parameter]:

@@ -8,8 +8,10 @@ import click
 
 import shapebias
 from shapebias.evaluation.config import EvalConfig
+from shapebias.studies.config import DiversityConfig
 from shapebias.training.config import Execution, Monitoring, TrainConfig
 from shapebias_cli.common import CONTEXT, JSON, PATH, Program, options_of
+from shapebias_cli.study import study
 
 DATA = click.option(
     "--data", required=True, help="A dataset, an image folder or archive, or a name such as tiny-imagenet."
@@ -64,3 +66,60 @@ def compare(models: tuple[str, ...], as_json: bool, **settings: Any) -> None:
 
     comparison = shapebias.compare(models, **settings)
     click.echo(json.dumps(comparison) if as_json else comparison_table(comparison))
+
+
+@options_of(DiversityConfig)
+@main.command()
+@DATA
+@click.option("--out", type=PATH, help="Folder for the runs and the plot.  [default: under studies/]")
+@JSON
+def diversity(data: str, out: Path | None, as_json: bool, **settings: Any) -> None:
+    """Estimate a dataset's diversity: the slope of bias against the amount of data, and the Vendi score."""
+    from shapebias.studies.diversity import diversity_table
+
+    result = shapebias.diversity(data, out, **settings)
+    click.echo(json.dumps(result) if as_json else diversity_table(result))
+
+
+@main.command()
+@click.argument("model")
+@click.option("--images", default="navon", help="navon, an image file, or a folder, archive or dataset.")
+@click.option("--count", default=8, help="Images to measure. Eight at most are drawn.")
+@click.option("--layer", default=-1, help="The block, from 0; -1 is the last.")
+@click.option("--size", type=int, help="Input side.  [default: the model's own]")
+@click.option("--heads", is_flag=True, help="Draw each head too.")
+@click.option("--device", default="auto", help="cpu, cuda, cuda:1 or mps.")
+@click.option("--out", type=PATH, default="attention.png", help="The figure: .png, .pdf or .svg.")
+@JSON
+def attention(model: str, heads: bool, out: Path, as_json: bool, **settings: Any) -> None:
+    """Draw where a ViT's class token looks."""
+    from shapebias.plots.attention import draw_attention
+    from synthgen.text import number
+
+    maps = shapebias.attend(model, **settings)
+    draw_attention(maps, out, heads=heads)
+    found = maps.summary()
+    shares = f"share on the figure {number(found['figure_attention'])}, of the area {number(found['figure_area'])}"
+    click.echo(json.dumps(found) if as_json else f"{out}: entropy {found['entropy']:.3f} (1 is uniform), {shares}")
+
+
+@main.command()
+@DATA
+@click.option("--augment", "schemes", multiple=True, help="A scheme to show; repeat it for more.  [default: all]")
+@click.option("--strength", default=0.5, help="Of the colour step.")
+@click.option("--out", type=PATH, default="augment.png", help="The sheet: .png, .pdf or .svg.")
+def augment(data: str, **settings: Any) -> None:
+    """Show what augmentation schemes do to images."""
+    click.echo(shapebias.preview_augmentation(data, **settings))
+
+
+@main.command()
+@click.argument("run", type=PATH)
+@click.option("--out", type=PATH, help="A new folder.  [default: inside RUN]")
+@click.option("--epoch", type=int, help="A kept epoch.  [default: the last]")
+def export(run: Path, out: Path | None, epoch: int | None) -> None:
+    """Write a run as a folder for timm.create_model("local-dir:...")."""
+    click.echo(shapebias.export(run, out, epoch))
+
+
+main.add_command(study)

@@ -8,22 +8,28 @@ from typing import Any
 import click
 
 import synthgen
-from shapebias_cli.common import CONTEXT, Program, parameters_of
+from shapebias_cli.common import CONTEXT, JSON, PATH, Command, Program, parameters_of, slurm_options
+from synthgen.generator import Source
 from synthgen.registry import GENERATORS, generator_class
 
-DATASET = click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
+DATASET = click.argument("folder", metavar="DIR", type=PATH)
 
 
-def _generator_command(name: str) -> click.Command:
-    settings = generator_class(name)
+def generator_command(settings: type[Source]) -> click.Command:
+    """The command of any generator, a user's own too. Calling it parses the command line and runs it."""
 
-    @click.command(name, params=parameters_of(settings), help=inspect.getdoc(settings))
-    @click.option("--out", type=click.Path(path_type=Path), help="Output folder.  [default: under data/]")
+    @click.command(
+        settings.name, Command, context_settings=CONTEXT, params=parameters_of(settings), help=inspect.getdoc(settings)
+    )
+    @click.option("--out", type=PATH, help="Output folder.  [default: under data/]")
     @click.option("--workers", type=int, help="Threads or processes.  [default: one for each core]")
     @click.option("--shard-size", type=int, help="Images in a shard.  [default: 10,000, and 256 MB at most]")
     @click.option("--dry-run", is_flag=True, help="Print the count and the bytes, and write nothing.")
-    def command(out: Path | None, workers: int | None, shard_size: int | None, dry_run: bool, **values: Any) -> None:
-        from synthgen.generation import default_folder, plan_dataset
+    @slurm_options
+    def command(
+        out: Path | None, workers: int | None, shard_size: int | None, dry_run: bool, slurm: Any, **values: Any
+    ) -> None:
+        from synthgen.generation import default_folder, plan_dataset, write_shards
         from synthgen.summary import headline
 
         source = settings(**values)
@@ -31,7 +37,8 @@ def _generator_command(name: str) -> click.Command:
         if dry_run:
             click.echo(f"Would write {out}: {headline(plan_dataset(source, shard_size))}")
         else:
-            dataset = synthgen.generate(source, out, workers=workers, shard_size=shard_size)
+            writer = slurm.write_shards if slurm else write_shards
+            dataset = synthgen.generate(source, out, workers=workers, shard_size=shard_size, writer=writer)
             click.echo(f"{out}: {headline(dataset.manifest)}")
 
     return command
@@ -44,7 +51,7 @@ class Synthgen(Program):
         return [*GENERATORS, *self.commands]
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return _generator_command(cmd_name) if cmd_name in GENERATORS else self.commands.get(cmd_name)
+        return generator_command(generator_class(cmd_name)) if cmd_name in GENERATORS else self.commands.get(cmd_name)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Make a dataset"):
@@ -61,7 +68,7 @@ def main() -> None:
 
 @main.command()
 @DATASET
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+@JSON
 def info(folder: Path, as_json: bool) -> None:
     """Say what a dataset holds, and how it was made."""
     from synthgen.summary import describe
@@ -80,7 +87,7 @@ def verify(folder: Path) -> None:
 
 @main.command()
 @DATASET
-@click.option("--out", type=click.Path(path_type=Path), help="Image file.  [default: DIR/preview.png]")
+@click.option("--out", type=PATH, help="Image file.  [default: DIR/preview.png]")
 @click.option("--count", default=96, help="Images on the sheet.")
 def preview(folder: Path, out: Path | None, count: int) -> None:
     """Draw a contact sheet."""
@@ -89,11 +96,9 @@ def preview(folder: Path, out: Path | None, count: int) -> None:
 
 @main.command()
 @click.argument("name", required=False)
-@click.option("--out", type=click.Path(path_type=Path), help="Output folder.  [default: data/NAME]")
+@click.option("--out", type=PATH, help="Output folder.  [default: data/NAME]")
 @click.option("--size", type=int, help="Side in pixels.  [default: 64; stimuli keep their own]")
-@click.option(
-    "--from", "local_copy", type=click.Path(path_type=Path), help="A local copy to check and use, when offline."
-)
+@click.option("--from", "local_copy", type=PATH, help="A local copy to check and use, when offline.")
 def fetch(name: str | None, out: Path | None, size: int | None, local_copy: Path | None) -> None:
     """Download, check and import real data by name. Without a name, list what there is."""
     from synthgen.sources.catalogue import catalogue
@@ -102,3 +107,28 @@ def fetch(name: str | None, out: Path | None, size: int | None, local_copy: Path
         click.echo(synthgen.fetch(name, out, size, local_copy))
     else:
         click.echo("\n".join(f"{key:20} {entry.about}. Terms: {entry.terms}" for key, entry in catalogue().items()))
+
+
+@main.command()
+@click.argument("datasets", metavar="DIR...", nargs=-1, required=True)
+@click.option("--count", default=5000, help="Images to sample from each.")
+@click.option("--out", type=PATH, default="stats.png", help="The plot: .png, .pdf or .svg.")
+@JSON
+def stats(datasets: tuple[str, ...], count: int, out: Path, as_json: bool) -> None:
+    """Compare datasets by their spectra, gradients, colours and duplicates."""
+    from synthgen.progress import log
+    from synthgen.statistics import draw_stats, stats_table
+
+    results = [synthgen.stats(dataset, count) for dataset in datasets]
+    draw_stats(results, out)
+    log.info(f"The plot is in {out}")
+    click.echo("\n".join(map(json.dumps, results)) if as_json else stats_table(results))
+
+
+@main.command()
+@DATASET
+@click.option("--format", "kind", default="imagefolder", metavar="imagefolder|webdataset", help="What to write.")
+@click.option("--out", type=PATH, required=True, help="A new folder.")
+def export(folder: Path, kind: str, out: Path) -> None:
+    """Write a dataset as PNG files in class folders, or as WebDataset shards."""
+    click.echo(synthgen.export(folder, out, kind))

@@ -1,7 +1,6 @@
 """Images at the size that a job needs. They come from the originals, and are never enlarged unasked."""
 
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import dataclass
 
 import numpy as np
 

@@ -6,6 +6,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from safetensors import SafetensorError, safe_open
+
 from synthgen.errors import InputError
 from synthgen.files import PathLike, digest_of, read_json, write_bytes, write_json
 
@@ -73,6 +75,20 @@ class Run:
             ) from error
         return rows
 
+    def saved_epoch(self) -> int | None:
+        """The epoch of model.safetensors. It is written last, so all else is there up to that epoch too."""
+        try:
+            with safe_open(self.weights_path(), "numpy") as file:
+                return json.loads(file.metadata()["shapebias"])["notes"]["epoch"]
+        except (FileNotFoundError, SafetensorError, ValueError, KeyError, TypeError):
+            return None
+
+    def is_finished(self, epochs: int) -> bool:
+        try:
+            return self.saved_epoch() == epochs == len(self.metrics()) - 1
+        except InputError:
+            return False
+
     def save_metrics(self, rows: Sequence[Row]) -> None:
         write_bytes(self.metrics_path, "".join(json.dumps(row, allow_nan=False) + "\n" for row in rows).encode())
 
@@ -123,4 +139,6 @@ def series(rows: Sequence[Row], key: str) -> dict[int, Any]:
 
     measured = [row for row in rows if lookup(row, key) is not None]
     source = "probe.checksum" if key.startswith("probe.") else "stimuli.checksum" if "." in key else ""
-    return {row["epoch"]: lookup(row, key) for row in measured if lookup(row, source) == lookup(measured[-1], source)}
+    return {
+        row.get("epoch", 0): lookup(row, key) for row in measured if lookup(row, source) == lookup(measured[-1], source)
+    }

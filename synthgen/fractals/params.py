@@ -5,8 +5,8 @@ from pathlib import PurePosixPath
 
 import numpy as np
 
-from synthgen.errors import InputError
 from synthgen.draws import random_words
+from synthgen.errors import InputError
 from synthgen.fractals.orbits import POINTS, pick_maps, trace
 from synthgen.sources.tree import FileTree
 

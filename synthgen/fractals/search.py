@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from synthgen.errors import InputError
 from synthgen.draws import random_words
+from synthgen.errors import InputError
 from synthgen.fractals.orbits import MARGIN, pick_maps
 from synthgen.jit import kernel
 
@@ -17,26 +17,38 @@ MAX_CANDIDATES = 50_000
 
 
 @kernel
-def fill_rate(system: np.ndarray, words: np.ndarray, reduction: int) -> float:
-    """The share of the canvas that one orbit hits, at 1 / reduction of the side and the same points per pixel."""
-    picks = pick_maps(system[:, 6].copy(), words[: len(words) // reduction**2])
+def orbit(system: np.ndarray, picks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     xs, ys = np.empty(len(picks)), np.empty(len(picks))
     x = y = 0.0
-    left = top = np.inf
-    right = bottom = -np.inf
     for step, m in enumerate(picks):
         x, y = (
             system[m, 0] * x + (system[m, 1] * y + system[m, 4]),
             system[m, 2] * x + (system[m, 3] * y + system[m, 5]),
         )
         xs[step], ys[step] = x, y
-        left, right, top, bottom = min(left, x), max(right, x), min(top, y), max(bottom, y)
-    if not (np.isfinite(x + y) and 1e-300 < right - left < np.inf and 1e-300 < bottom - top < np.inf):
+    return xs, ys
+
+
+@kernel
+def bounds(xs: np.ndarray, ys: np.ndarray) -> tuple[float, float, float, float]:
+    left = top = np.inf
+    right = bottom = -np.inf
+    for step in range(len(xs)):
+        left, right, top, bottom = min(left, xs[step]), max(right, xs[step]), min(top, ys[step]), max(bottom, ys[step])
+    return left, right, top, bottom
+
+
+@kernel
+def fill_rate(system: np.ndarray, words: np.ndarray, reduction: int) -> float:
+    """The share of the canvas that one orbit hits, at 1 / reduction of the side and the same points per pixel."""
+    xs, ys = orbit(system, pick_maps(system[:, 6].copy(), words[: len(words) // reduction**2]))
+    left, right, top, bottom = bounds(xs, ys)
+    if not (np.isfinite(xs[-1] + ys[-1]) and 1e-300 < right - left < np.inf and 1e-300 < bottom - top < np.inf):
         return 0.0
     side, span = CANVAS // reduction, (CANVAS - 2 * MARGIN) / reduction
     x_scale, y_scale = span / (right - left), span / (bottom - top)
     hits = np.zeros((side, side), np.uint8)
-    for step in range(len(picks)):
+    for step in range(len(xs)):
         hits[np.uint32((ys[step] - top) * y_scale), np.uint32((xs[step] - left) * x_scale)] = 1
     return hits.sum() / hits.size
 

@@ -20,6 +20,7 @@ from shapebias.training.trainer import Trainer
 from synthgen.errors import InputError
 from synthgen.files import PathLike, sole_writer
 from synthgen.progress import log, progress_bar
+from synthgen.text import slug
 
 Steps = Generator[None, None, None]
 
@@ -115,7 +116,7 @@ def train_together(jobs: Sequence[Job], *, wait: bool = False) -> list[Run | Exc
     for index, job in enumerate(jobs):
         try:
             plan = Plan.of(job)
-            run = Run(job.out or Path("runs", plan.folder_name()))
+            run = Run(job.out or Path("runs", f"{slug(plan.data_name)}-{plan.short_name()}"))
             if any(
                 isinstance(other, Run) and other.folder.resolve() == run.folder.resolve() for other in results.values()
             ):

@@ -1,6 +1,5 @@
 """A job with every default resolved: its data, its network, its preprocessing and its identity."""
 
-import re
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from importlib.metadata import version
@@ -23,6 +22,7 @@ from synthgen.generator import MAX_SIZE
 from synthgen.shards.reader import Dataset
 from synthgen.sources.importer import DEFAULT_SIZE
 from synthgen.sources.resolve import is_dataset
+from synthgen.text import slug
 
 STATISTICS_IMAGES = 10_000
 
@@ -113,11 +113,8 @@ class Plan:
             "init": self.start and self.start.provenance["weights_checksum"],
         }
 
-    def folder_name(self) -> str:
-        words = re.sub(r"[^\w.]+", "-", f"{self.data_name[:40]}-{str(self.config.model)[-40:]}", flags=re.ASCII).strip(
-            "-."
-        )
-        return f"{words}-{self.config.objective}-{digest_of(self.identity)[:8]}"
+    def short_name(self) -> str:
+        return f"{slug(str(self.config.model))}-{self.config.objective}-{digest_of(self.identity)[:10]}"
 
     def record(self) -> dict[str, Any]:
         """For the run's config.json."""

@@ -51,13 +51,14 @@ class Recorder:
         self._board: Any = None
 
     def is_finished(self) -> bool:
-        """The weights are written last, so if they are whole and at the last epoch, all else was written too."""
+        """Damaged weights or metrics count as unfinished, so that the checkpoint restores them."""
         try:
-            notes, epochs = load_tensors(self.run.weights_path())[1], self.plan.config.epochs
-            self.rows = self.run.metrics()
-        except (InputError, FileNotFoundError):
+            return (
+                self.run.is_finished(self.plan.config.epochs)
+                and load_tensors(self.run.weights_path())[1]["identity"] == self.identity
+            )
+        except InputError:
             return False
-        return (notes["identity"], notes["epoch"], len(self.rows)) == (self.identity, epochs, epochs + 1)
 
     def restore(self) -> dict[str, Any] | None:
         """The checkpoint's tensors, if there is one. The metrics go back to its epoch."""

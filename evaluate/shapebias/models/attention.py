@@ -1,0 +1,124 @@
+"""Where a ViT's class token looks."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.special import entr
+
+from shapebias.images import SizedImages, is_enlarged, open_sized
+from shapebias.models.encoder import Encoder
+from shapebias.models.inference import normalised, prepared
+from shapebias.models.sources import load_encoder
+from synthgen.devices import choose_device
+from synthgen.errors import InputError
+from synthgen.navon import Navon
+from synthgen.pixels import decode, resized
+from synthgen.sheets import sample
+from synthgen.sources.listing import IMAGE_ENDINGS
+from synthgen.sources.resolve import DatasetLike, generate_to_cache
+
+NAVON = "navon"
+MOST_IMAGES = 2000
+GROUND_TOLERANCE, PLAIN_BORDER_SHARE = 24, 0.75
+
+
+def figure_patches(image: np.ndarray, grid: int) -> np.ndarray | None:
+    """The (grid, grid) patches that hold anything but the background, or None where the background isn't plain."""
+    border = np.concatenate([image[0], image[-1], image[:, 0], image[:, -1]])
+    ground = np.median(border, 0)
+    if (np.abs(border - ground).max(1) <= GROUND_TOLERANCE).mean() < PLAIN_BORDER_SHARE:
+        return None
+    return (np.abs(image - ground).max(2) > GROUND_TOLERANCE).reshape(grid, len(image) // grid, grid, -1).any((1, 3))
+
+
+@dataclass(frozen=True)
+class AttentionMaps:
+    model: str
+    layer: int
+    images: np.ndarray  # (N, S, S, C) uint8
+    rows: np.ndarray  # (N, heads, tokens): the class token's row, over the class, register and patch tokens
+    grid: int
+    enlarged: bool
+
+    @property
+    def heads(self) -> np.ndarray:
+        """(N, heads, grid, grid), without the class and register tokens."""
+        return self.rows[..., -(self.grid**2) :].reshape(*self.rows.shape[:2], self.grid, self.grid)
+
+    def per_image(self) -> list[dict[str, float | None]]:
+        """For the mean of the heads, rescaled to sum to 1 over the patches. Entropy is 1 where it is uniform."""
+        measures = []
+        for image, weights in zip(self.images, self.heads.mean(1, dtype=np.float64), strict=True):
+            shares, figure = weights / weights.sum(), figure_patches(image, self.grid)
+            measures.append({
+                "entropy": float(entr(shares).sum() / np.log(max(2, shares.size))),
+                "on_patches": float(weights.sum()),
+                "figure_attention": None if figure is None else float(shares[figure].sum()),
+                "figure_area": None if figure is None else float(figure.mean()),
+            })  # fmt: skip
+        return measures
+
+    def summary(self) -> dict[str, Any]:
+        """Means over the images, and each image's own values."""
+        measures = self.per_image()
+        found = {key: [value for image in measures if (value := image[key]) is not None] for key in measures[0]}
+        means = {key: float(np.mean(values)) if values else None for key, values in found.items()}
+        return {
+            "model": self.model,
+            "layer": self.layer,
+            "size": self.images.shape[1],
+            "enlarged": self.enlarged,
+            **means,
+            "images": measures,
+        }
+
+
+def _pixels(images: DatasetLike, encoder: Encoder, count: int, size: int | None) -> tuple[np.ndarray, bool]:
+    if str(images).lower().endswith(IMAGE_ENDINGS):
+        image, size = decode(Path(str(images)).read_bytes(), str(images)), size or encoder.size
+        return resized(image, size)[None].copy(), min(image.size) < size
+    if str(images) == NAVON and not Path(NAVON).exists():
+        images = generate_to_cache(Navon())
+    dataset, size = open_sized(images, encoder.size, size, step=encoder.size_step, fit="whole", labels=False)
+    return SizedImages(sample(dataset, count), size).read(slice(None)), is_enlarged(dataset, size)
+
+
+def attend(
+    model: Any,
+    images: DatasetLike = NAVON,
+    *,
+    layer: int = -1,
+    count: int = 8,
+    size: int | None = None,
+    device: str = "auto",
+) -> AttentionMaps:
+    """The class token's attention in one block, on a fixed sample of Navon, a dataset or images, or on one file."""
+    if not 1 <= count <= MOST_IMAGES:
+        raise InputError(f"count must be from 1 to {MOST_IMAGES:,}, not {count}")
+    encoder, place = load_encoder(model), choose_device(device)
+    blocks = getattr(encoder.model, "blocks", [])
+    if getattr(encoder.model, "cls_token", None) is None or not all(
+        hasattr(getattr(b, "attn", None), "attn_drop") for b in blocks
+    ):
+        raise InputError(f"{encoder.name} is not a ViT with a class token")
+    if not -len(blocks) <= layer < len(blocks):
+        raise InputError(f"layer must be from {-len(blocks)} to {len(blocks) - 1}, not {layer}")
+    if size is not None and not (0 < size <= 1024 and size % encoder.size_step == 0):
+        raise InputError(f"size must be a multiple of the {encoder.size_step} px patches, up to 1,024, not {size}")
+    pixels, enlarged = _pixels(images, encoder, count, size)
+    network, rows = prepared(encoder, pixels.shape[1], place), []
+    # The fused kernel never forms the weights. Without it they pass through the dropout layer, in this copy only.
+    attention = network.blocks[layer].attn
+    attention.fused_attn = False
+    attention.attn_drop.register_forward_pre_hook(
+        lambda _, inputs: rows.append(inputs[0][:, :, 0].cpu().numpy().copy())
+    )
+    with torch.no_grad():
+        for start in range(0, len(pixels), 8):
+            network.forward_features(normalised(pixels[start : start + 8], encoder, place))
+    return AttentionMaps(
+        encoder.name, layer % len(blocks), pixels, np.concatenate(rows), pixels.shape[1] // encoder.size_step, enlarged
+    )

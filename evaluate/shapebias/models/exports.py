@@ -1,0 +1,40 @@
+"""A run as a folder that timm loads by itself."""
+
+from pathlib import Path
+
+import safetensors.torch
+
+from shapebias.runs import Run
+from synthgen.errors import InputError
+from synthgen.files import PathLike, read_json, whole_file, write_json
+
+
+def export(run: PathLike | Run, out: PathLike | None = None, epoch: int | None = None) -> Path:
+    """Write the folder for `timm.create_model("local-dir:FOLDER", pretrained=True)`, by default inside the run."""
+    run = run if isinstance(run, Run) else Run(run)
+    architecture, classes = run.config["architecture"], run.config["classes"]
+    if architecture["small_stem"]:
+        raise InputError(f"timm has no ResNet with the small stem: load {run.folder} with shapebias.load_encoder")
+    encoder = run.encoder(epoch)
+    preprocessing = {"input_size": [3, encoder.size, encoder.size], "mean": encoder.mean, "std": encoder.std}
+    resizing = {"interpolation": "bilinear", "crop_pct": 1.0, "crop_mode": "squash"}  # whole, as in our evaluation
+    layers = {key: encoder.model.pretrained_cfg[key] for key in ("first_conv", "classifier", "fixed_input_size")}
+    config = {
+        "architecture": architecture["timm_name"].partition(".")[0],
+        "num_classes": len(classes),
+        **({"label_names": classes} if classes else {}),
+        "model_args": architecture["arguments"] | {"num_classes": len(classes)},
+        "pretrained_cfg": preprocessing | resizing | layers | {"num_classes": len(classes)},
+        "weights_checksum": encoder.provenance["weights_checksum"],
+    }
+    out = Path(out or run.folder / f"timm-epoch-{encoder.provenance['epoch']:04d}")
+    if (out / "config.json").is_file() and read_json(out / "config.json").get("weights_checksum") == config[
+        "weights_checksum"
+    ]:
+        return out
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise InputError(f"{out} holds something other than this export: choose another --out")
+    with whole_file(out.resolve()) as partial:
+        write_json(partial / "config.json", config)
+        (partial / "model.safetensors").write_bytes(safetensors.torch.save(encoder.model.state_dict()))
+    return out

@@ -1,0 +1,38 @@
+"""What augmentation schemes do to images."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from shapebias.training.augment import Augmentation
+from shapebias.training.config import TrainConfig
+from shapebias.training.schemes import SCHEMES, STEPS
+from synthgen.figures import figure_at
+from synthgen.files import PathLike
+from synthgen.pixels import as_rgb
+from synthgen.sheets import contact_sheet, sample
+from synthgen.sources.resolve import DatasetLike, as_dataset
+
+IMAGES, VIEWS = 3, 4
+
+
+def preview_augmentation(
+    data: DatasetLike, schemes: Sequence[str] = (), out: PathLike = "augment.png", strength: float = 0.5
+) -> Path:
+    """Draw a row of views for each scheme. Without schemes, every step and every named scheme gets one."""
+    schemes = [
+        str(TrainConfig(augment=name, strength=strength).augment) for name in schemes or (*STEPS, *list(SCHEMES)[:-1])
+    ]
+    images = sample(as_dataset(data), IMAGES).repeat(VIEWS, 0)
+    side, rng, rows = images.shape[1], np.random.default_rng(0), [as_rgb(images)]
+    for scheme in schemes:
+        augmentation = Augmentation(scheme, side, side, strength)
+        views = augmentation(torch.from_numpy(images), torch.from_numpy(augmentation.draw(rng, len(images))))
+        rows.append((views * 255).round().clamp(0, 255).byte().permute(0, 2, 3, 1).numpy())
+    with figure_at(out, width=1.2 + 0.7 * len(images), height=0.2 + 0.7 * len(rows)) as figure:
+        axes = figure.subplots(subplot_kw={"frame_on": False})
+        axes.imshow(contact_sheet(np.concatenate(rows), len(images)), extent=(0, len(images), len(rows) - 0.5, -0.5))
+        axes.set(xticks=[], yticks=range(len(rows)), yticklabels=["original", *schemes])
+    return Path(out)

@@ -1,0 +1,1 @@
+"""Studies: a manifest expands to runs, and a report is drawn from their folders."""

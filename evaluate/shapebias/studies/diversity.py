@@ -1,0 +1,142 @@
+"""How diverse a dataset is: the estimator of Benarous et al. 2023, beside the usual measures on embeddings."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from shapebias.evaluation.tables import with_interval
+from shapebias.images import SizedImages, is_enlarged, open_sized
+from shapebias.measures.spread import frechet_distance, precision_and_recall, vendi_score
+from shapebias.measures.trends import slope_of
+from shapebias.models.sources import load_encoder
+from shapebias.studies.config import DiversityConfig
+from shapebias.studies.manifest import expand
+from shapebias.studies.runner import run_study
+from shapebias.studies.state import INDEX_NAME, failure_lines, records
+from synthgen.errors import InputError
+from synthgen.figures import figure_at
+from synthgen.files import PathLike, refuse_foreign, write_json
+from synthgen.progress import log
+from synthgen.text import aligned, slug
+
+DINOV2 = "timm:vit_small_patch14_dinov2.lvd142m"
+LARGEST_FEATURE_SIZE = 224
+SLOPES = {"knn": "K-NN", "knn_source_disjoint": "source-disjoint"}
+
+
+def _spread(data: str, config: DiversityConfig) -> dict[str, Any]:
+    try:
+        encoder = load_encoder(config.encoder or DINOV2)
+    except InputError as error:
+        if config.encoder or config.reference or not config.slope:
+            raise
+        log.warning(f"There will be no Vendi score, unless you give an --encoder: {error}")
+        return {}
+    size = min(encoder.size, LARGEST_FEATURE_SIZE) // encoder.size_step * encoder.size_step
+    sets = [
+        open_sized(source, size, config.feature_size, step=encoder.size_step, labels=False)
+        for source in filter(None, (data, config.reference))
+    ]
+    size = min(found for _, found in sets)
+    # These measures all grow or shrink with the number of images, so both sets give the same number.
+    count = min(config.sample, *(len(dataset) for dataset, _ in sets))
+    ours, *theirs = (
+        encoder.encode(SizedImages(d.sample(count), size), config.device).embeddings.astype(np.float64) for d, _ in sets
+    )
+    result = {
+        "encoder": encoder.name,
+        "size": size,
+        "enlarged": any(is_enlarged(d, size) for d, _ in sets),
+        "images": count,
+        "vendi": vendi_score(ours),
+    }
+    for reference in theirs:
+        precision, recall = precision_and_recall(ours, reference)
+        result |= {
+            "reference": config.reference,
+            "frechet": frechet_distance(ours, reference),
+            "precision": precision,
+            "recall": recall,
+        }
+    return {"embeddings": result}
+
+
+def _draw(result: dict[str, Any], path: Path) -> None:
+    with figure_at(path, width=6.4, height=4.2) as figure:
+        axes = figure.subplots()
+        for rule, name in SLOPES.items():
+            trend, ends = result[rule], np.array([0, 1])
+            xs, ys = np.array(trend["points"]).T
+            (dots,) = axes.plot(
+                xs, ys, "o", label=f"{name}: slope {with_interval(trend['slope'], trend['interval'], '+.3f')}"
+            )
+            axes.plot(ends, ys.mean() + trend["slope"] * (ends - xs.mean()), color=dots.get_color(), lw=1)
+        axes.set(xlabel="share of the data", ylabel="converged shape bias, S / (S + T)")
+        axes.set_title(f"{result['model']} on {Path(result['data']).name}, measured on {result['stimuli']}")
+        figure.legend(loc="outside lower center")
+
+
+def _slopes(data: str, config: DiversityConfig, out: Path) -> dict[str, Any]:
+    shared = ("model", "epochs", "batch_size", "images", "equal_steps", "stimuli", "eval_every")
+    experiment = {key: value for key in shared if (value := getattr(config, key)) is not None}
+    experiment |= {"data": "data", "fraction": config.fraction_list, "figure": "fractions"}
+    manifest = {"datasets": {"data": {"source": data}}, "experiments": {"diversity": experiment}}
+    study = expand(manifest, "diversity", out, seeds=config.seeds)
+    if failures := failure_lines(run_study(study, devices=config.device)):
+        raise InputError(failures[0])
+    (runs,) = records(study, study.experiments).values()
+    result: dict[str, Any] = {
+        "model": config.model,
+        "epochs": config.epochs,
+        "stimuli": runs[0].rows[0].get("stimuli", {}).get("name"),
+    }
+    for rule in SLOPES:
+        points = [
+            (run.cell.config.fraction, bias)
+            for run in runs
+            if (bias := run.converged(f"{rule}.shape_bias")) is not None
+        ]
+        if len({fraction for fraction, _ in points}) < 2:
+            raise InputError("fewer than two fractions have a shape bias, so there is no slope: check --stimuli")
+        slope = slope_of(*zip(*points, strict=True))
+        result[rule] = {"slope": slope.value, "interval": slope.interval, "points": points}
+    return result
+
+
+def diversity(data: PathLike, out: PathLike | None = None, **settings: Any) -> dict[str, Any]:
+    """Train on growing shares of the data, and fit converged bias to the share. The settings are `DiversityConfig`'s.
+
+    The runs, diversity.json and diversity.png go to `out`. Called again, it resumes.
+    """
+    config, data = DiversityConfig.from_dict(settings), str(data)
+    folder = Path(out or Path("studies", f"diversity-{slug(Path(data).resolve().name)}"))
+    refuse_foreign(folder, [INDEX_NAME], "a diversity estimate")
+    result = {"data": data, **_spread(data, config)}
+    if config.slope:
+        result |= _slopes(data, config, folder) | {"plot": str(folder / "diversity.png")}
+        _draw(result, folder / "diversity.png")
+        write_json(folder / "diversity.json", result)
+    return result
+
+
+def diversity_table(result: dict[str, Any]) -> str:
+    rows: list[Sequence[str]] = [
+        [f"slope of {name} bias [95%]", with_interval(result[rule]["slope"], result[rule]["interval"], "+.3f")]
+        for rule, name in SLOPES.items()
+        if rule in result
+    ]
+    notes = (
+        [f"Slopes: {result['model']}, {result['epochs']} epochs, on {result['stimuli']}. The plot is {result['plot']}."]
+        if rows
+        else []
+    )
+    if found := result.get("embeddings"):
+        names = {"vendi": "Vendi score", "frechet": "Frechet distance", "precision": "precision", "recall": "recall"}
+        rows += [[name, f"{found[key]:.3f}"] for key, name in names.items() if key in found]
+        against = f", against {found['reference']}" if "reference" in found else ""
+        notes.append(
+            f"Embeddings: {found['encoder']}, {found['images']:,} images at {found['size']} px{', enlarged' * found['enlarged']}{against}."
+        )
+    return "\n".join([aligned(rows), "", *notes])

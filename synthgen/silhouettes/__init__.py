@@ -1,0 +1,1 @@
+"""Procedural cue-conflict stimuli."""
