@@ -30,7 +30,7 @@ class Atom(NamedTuple):
 
 @cache
 def perlin_quantiles() -> np.ndarray:
-    """Perlin noise that is read at independent places is just a distribution. These are the `noise` package's gradients."""
+    """Read at independent places, Perlin noise is just a distribution. The gradients are the `noise` package's."""
     gradients = np.r_[np.arange(1, 9), [-1] * 8]
     x = (np.arange(1024) + 0.5) / 1024
     fade = x**3 * (x * (6 * x - 15) + 10)
@@ -45,9 +45,8 @@ def draw_atom(rng: np.random.Generator) -> Atom:
     directions, roughness = np.stack([np.cos(angles), np.sin(angles)]), rng.uniform(0, 4)
     start = directions * rng.integers(10, 61) * rng.uniform(1, 2, (2, 1))
     growth = roughness + rng.uniform(0, 0.1) + (np.sin(first * angles) + np.sin(second * angles)) / 2
-    return Atom(
-        *(part.astype(np.float32) for part in (start, directions, growth)), roughness, int(rng.integers(1, 201))
-    )  # type: ignore[call-arg, arg-type]
+    start, directions, growth = (part.astype(np.float32) for part in (start, directions, growth))
+    return Atom(start, directions, growth, roughness, int(rng.integers(1, 201)))
 
 
 @inlined
@@ -55,7 +54,7 @@ def _line(canvas: np.ndarray, x: int, y: int, to_x: int, to_y: int, grey: int) -
     """One pixel for each step along the longer axis, in 16.16 fixed point. The next line draws the end."""
     steps = max(abs(to_x - x), abs(to_y - y), 1)
     per_step = np.float32(65536) / np.float32(steps)
-    dx, dy = np.int32(np.float32(to_x - x) * per_step), np.int32(np.float32(to_y - y) * per_step)
+    dx, dy = int(np.float32(to_x - x) * per_step), int(np.float32(to_y - y) * per_step)
     fine_x, fine_y = (x << 16) + 32768, (y << 16) + 32768
     for _ in range(steps):
         column, row = np.uint32(fine_x >> 16), np.uint32(fine_y >> 16)

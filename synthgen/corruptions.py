@@ -77,7 +77,7 @@ class Corruptions(Source):
         full = np.flatnonzero(np.bincount(labels[labels >= 0]) >= self.per_class)
         if len(full) < self.classes:
             raise InputError(
-                f"{self.source} has {len(full)} classes with {self.per_class} images or more, and {self.classes} are needed: "
+                f"{self.source} has {len(full)} classes with {self.per_class} images or more, not {self.classes}: "
                 "lower --per-class or --classes"
             )
         size = self.size or min(PAPER_SIZE, native)

@@ -55,7 +55,7 @@ def _corner_angles(shape: int, draws: np.ndarray, angles: np.ndarray) -> int:
 def drop_leaves(
     draws: np.ndarray, first: int, shapes: tuple[int, int], radii: np.ndarray, owners: np.ndarray, gaps: np.ndarray
 ) -> None:
-    """Lay leaves `first`, `first + 1`, ... *under* those before, so a pixel is written once and covered rows cost nothing.
+    """Lay leaves, numbered from `first`, *under* those before, so that a pixel is written once.
 
     A row of `draws` is uniform: x, y, radius, shape and four angles. `gaps` bounds the bare pixels of each row.
     """

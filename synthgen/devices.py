@@ -39,7 +39,7 @@ def dtype_name(dtype: torch.dtype) -> str:
 
 
 def keep_freed_memory() -> None:
-    """Have glibc reuse large blocks. It otherwise maps each big tensor afresh, and page faults take a fifth of a step."""
+    """Have glibc reuse large blocks. Otherwise page faults on fresh tensors take a fifth of a step."""
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_threshold = -1, -3  # from malloc.h
         for parameter in (trim_threshold, mmap_threshold):

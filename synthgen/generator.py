@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
+from synthgen.errors import InputError
 from synthgen.settings import MAX_SEED, Settings, option
 
 Columns = dict[str, np.ndarray]  # "images" (N, H, W, C) uint8, and any further arrays of N values

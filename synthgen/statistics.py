@@ -28,7 +28,7 @@ COLUMNS = {
 
 
 def radial_power(grey: np.ndarray) -> np.ndarray:
-    """(N, side // 2) mean power at 1, 2, ... cycles per image. A Hann window keeps the borders from adding their own."""
+    """(N, side // 2) mean power at 1, 2, ... cycles per image. A Hann window hides the borders."""
     side = grey.shape[1]
     window = np.hanning(side + 2)[1:-1].astype(np.float32)
     power = (

@@ -58,7 +58,10 @@ def _mix(
 def _transform_images(
     images: np.ndarray, tiles: np.ndarray, matrix: np.ndarray, halo: int, gather: bool, first: int, stop: int
 ) -> None:
-    """Gather: tile = M patch M^T, for patches 4 px apart that reach `halo` px further. Else the adjoint: patch += M tile M^T."""
+    """Gather: tile = M patch M^T, for patches 4 px apart that reach `halo` px further.
+
+    Otherwise its adjoint: patch += M tile M^T.
+    """
     _, height, width, channels = images.shape
     rows, columns, point = -(-height // 4), -(-width // 4), tiles[0].size
     pixels, points = images.reshape(-1), tiles.reshape(-1)

@@ -56,10 +56,10 @@ def slurm_options(function: Callable[..., None]) -> Callable[..., None]:
     @click.option("--slurm", is_flag=True, help="Run as a Slurm job array, and wait for it.")
     @click.option("--sbatch", multiple=True, metavar="KEY=VALUE", help="An sbatch option, such as partition=gpu.")
     @functools.wraps(function)
-    def wrapped(slurm: bool, sbatch: tuple[str, ...], **values: Any) -> None:
+    def wrapped(*arguments: Any, slurm: bool, sbatch: tuple[str, ...], **values: Any) -> None:
         if sbatch and not slurm:
             raise InputError("--sbatch needs --slurm")
-        function(slurm=synthgen.Slurm.from_pairs(sbatch) if slurm else None, **values)
+        function(*arguments, slurm=synthgen.Slurm.from_pairs(sbatch) if slurm else None, **values)
 
     return wrapped
 

@@ -1,6 +1,7 @@
 """The `shapebias` command."""
 
 import json
+import os
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +34,8 @@ def train(data: str, out: Path | None, **settings: Any) -> None:
     from shapebias.training.recorder import in_words
 
     run = shapebias.train(data, out, **settings)
-    click.echo(f"{run.folder}: {in_words(run.metrics()[-1])}")
+    if os.environ.get("RANK", "0") == "0":  # under torchrun, the leader speaks for all
+        click.echo(f"{run.folder}: {in_words(run.metrics()[-1])}")
 
 
 @options_of(EvalConfig)

@@ -75,7 +75,7 @@ def read_systems(path: str, count: int | None) -> dict[str, np.ndarray]:
     names = [name for name in tree.names if name.lower().endswith(".csv")]
     if len(names) < (count or 1):
         raise InputError(f"{path} holds {len(names)} class CSVs, and {count or 1} are needed")
-    systems = {}
+    systems: dict[str, np.ndarray] = {}
     for name in names[:count]:
         text = tree.read_text(name)
         try:

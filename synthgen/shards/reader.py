@@ -86,7 +86,7 @@ class Dataset:
     @property
     def checksum(self) -> str:
         """Identifies these rows of this data, wherever it is stored."""
-        return digest_of([self.manifest.checksum, hashlib.sha256(self.rows.astype("<i8")).hexdigest()])[:32]
+        return digest_of([self.manifest.checksum, hashlib.sha256(self.rows.astype("<i8").tobytes()).hexdigest()])[:32]
 
     def images(self, indices: Indices = slice(None)) -> np.ndarray:
         """(N, H, W, C) uint8, in the order asked for. Indices may repeat."""

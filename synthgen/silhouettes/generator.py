@@ -6,7 +6,7 @@ from typing import ClassVar
 
 import numpy as np
 from PIL import Image
-from scipy.ndimage import binary_closing, binary_fill_holes, gaussian_filter, map_coordinates
+from scipy.ndimage import binary_closing, binary_fill_holes, center_of_mass, gaussian_filter, map_coordinates
 
 from synthgen.generator import MAX_IMAGES, Columns, Generator, Layout
 from synthgen.glyphs import glyph
@@ -16,7 +16,8 @@ from synthgen.silhouettes.textures import TEXTURES, smooth_noise
 
 SHAPES = {
     "aeroplane": "✈", "knight": "♞", "umbrella": "☂", "telephone": "☎", "scissors": "✂", "heart": "♥", "club": "♣",
-    "star": "★", "rook": "♜", "pawn": "♟", "flag": "⚑", "notes": "♫", "arrow": "➜", "cross": "✚", "hand": "☚", "moon": "☾",
+    "star": "★", "rook": "♜", "pawn": "♟", "flag": "⚑", "notes": "♫", "arrow": "➜", "cross": "✚", "hand": "☚",
+    "moon": "☾",
 }  # fmt: skip
 MASK_SIDE = 256
 SMALLEST_CANVAS = 128
@@ -24,16 +25,18 @@ AREA = 0.22  # of the image, for every shape, so that the mean colour tells noth
 LONGEST_SIDE = 0.95
 LARGEST_TURN, LARGEST_SHIFT, SCALES, WOBBLE = 0.35, 0.08, (0.8, 1.1), 0.02
 PERIODS = (11, 15)  # across the image
-FIGURE_CONTRAST, GROUND_CONTRAST, FIGURE_STEP, TINT = 0.55, 0.35, 0.3, 0.08
+# As in style transfer, the texture spills faintly over the ground. Without that, models rank unlike on the real set.
+FIGURE_CONTRAST, GROUND_CONTRAST, FIGURE_STEP, TINT = 0.4, 0.15, 0.4, 0.08
 
 
 @cache
 def _mask(shape: int) -> tuple[np.ndarray, float]:
-    """A solid silhouette about the centre, and the mask pixels that one image side spans."""
+    """A solid silhouette about its centre of mass, and the mask pixels that one image side spans."""
     outline = glyph(list(SHAPES.values())[shape], 200)
     page = Image.new("L", (MASK_SIDE, MASK_SIDE))
     page.paste(outline, ((MASK_SIDE - outline.width) // 2, (MASK_SIDE - outline.height) // 2))
     solid = binary_fill_holes(binary_closing(np.asarray(page) > 127, iterations=3))
+    solid = np.roll(solid, np.rint(MASK_SIDE / 2 - np.array(center_of_mass(solid))).astype(int), (0, 1))
     return gaussian_filter(solid.astype(np.float32), 1), max(
         np.sqrt(solid.sum() / AREA), max(outline.size) / LONGEST_SIDE
     )
@@ -85,7 +88,7 @@ class Silhouettes(Generator):
         indices = np.arange(start, stop)
         shapes, textures = indices % len(SHAPES), (indices + indices // len(SHAPES)) % len(TEXTURES)
         images = [
-            self._image(*labels, self.random_stream(index))
-            for index, *labels in zip(range(start, stop), shapes, textures, strict=True)
+            self._image(int(shape), int(texture), self.random_stream(index))
+            for index, shape, texture in zip(range(start, stop), shapes, textures, strict=True)
         ]
         return {"images": np.stack(images), "labels": shapes, "texture_labels": textures}

@@ -30,7 +30,7 @@ Stream = Callable[..., np.random.Generator]
 
 
 class DenseSampler(ABC):
-    """Each image has its own random stream, and batches are whole and aligned, so only rounding depends on the device."""
+    """Each image has its own stream, and batches are whole and aligned, so only rounding depends on the device."""
 
     def __init__(self, stream: Stream, resolution: int, device: str, precision: str) -> None:
         self.stream, self.resolution = stream, resolution

@@ -6,7 +6,7 @@ and one for each tap of the next filter. Within a sign, such a sum is piecewise 
 so a pixel costs two look-ups in tables of prefix sums.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -52,7 +52,7 @@ def _tap_coefficients(bank: np.ndarray, picks: np.ndarray, styles: np.ndarray, g
 
 
 @inlined
-def _cell(value: float, low: float, scale: float) -> int:
+def _cell(value: float, low: float, scale: float) -> np.uint32:
     """0 below all knots, and CELLS - 1 above them."""
     return np.uint32(np.int32(min(max((value - low) * scale + np.float32(1), np.float32(0)), np.float32(CELLS - 1))))
 
@@ -81,7 +81,7 @@ def _channel_sums(
     for key in keys:
         firsts[key] += 1
     firsts[CELLS - 1] = 1
-    total = np.uint32(0)
+    total: Any = np.uint32(0)
     for key in range(2 * CELLS):
         total += firsts[key]
         firsts[key] = total
@@ -123,7 +123,7 @@ def _channel_sums(
 
 
 @inlined
-def _piece(knots: np.ndarray, first: int, value: float) -> int:
+def _piece(knots: np.ndarray, first: int, value: float) -> np.intp:
     place = np.uint64(first) + np.uint64(knots[first] < value)  # most cells hold one knot at most: no branch for it
     while knots[place] < value:
         place += np.uint64(1)
@@ -204,7 +204,7 @@ def synthesise(constant: np.ndarray, bank: np.ndarray, channels: np.ndarray, dra
                 total = total + load(coefficients, channel * WIDTH, WIDTH) * constant[channel, pixel]
             store(sums, pixel * WIDTH, total)
 
-        image, side, noise_start = np.zeros((3, 2, 2), np.float32), np.intp(4), 0
+        image, side, noise_start = np.zeros((3, 2, 2), np.float32), len(constant[0]) // 4, 0
         for layer in range(len(channels)):
             width, ends_block = channels[layer], layer % 2 == 0
             field = _correlate(sums, side) if ends_block else _upsample_taps(sums, side)

@@ -39,8 +39,9 @@ def _notes(result: Result) -> Iterator[str]:
     protocol, name = result["protocol"], result["model"]
     if "knn" in result:
         size = f" at {protocol['size']} px" if protocol["size"] else ""
-        pooling = f", categories by {protocol['aggregate']}" if "decision" in result else ""
-        yield f"Stimuli: {protocol['found']:,} of {protocol['stimuli']}{size}. K = {protocol['k']}{pooling}."
+        yield f"Stimuli: {protocol['found']:,} of {protocol['stimuli']}{size}. K = {protocol['k']}."
+        if "decision" in result:
+            yield f"Decisions pool each category's classes by their {protocol['aggregate']}."
         if not protocol["standard"]:
             counts = f": expected {protocol['expected']:,}, found {protocol['found']:,}" * (
                 protocol["expected"] != protocol["found"]
@@ -63,7 +64,8 @@ def _notes(result: Result) -> Iterator[str]:
 
 def evaluation_table(results: Sequence[Result]) -> str:
     """One table for all models. Baselines that they share come once, at its end."""
-    rows, shared, probes = [], {}, []
+    rows: list[list[str]] = []
+    shared, probes = {}, []
     for result in results:
         rows += _bias_rows(result["model"], result)
         for name, scores in result.get("baselines", {}).items():
@@ -86,10 +88,8 @@ def comparison_table(comparison: Result) -> str:
     for pair in comparison["pairs"]:
         name = f"{pair['first']} - {pair['second']}"
         if changed := pair["order_changes_under"]:
-            more = f"; and {len(changed) - 3} more" if len(changed) > 3 else ""
-            notes.append(
-                f"{name}: the order changes under {len(changed)} of {pair['variants']} ({'; '.join(changed[:3])}{more})."
-            )
+            listed = "; ".join(changed[:3]) + f"; and {len(changed) - 3} more" * (len(changed) > 3)
+            notes.append(f"{name}: the order changes under {len(changed)} of {pair['variants']} ({listed}).")
         for measure, title in MEASURE_NAMES.items():
             if paired := pair.get(measure):
                 clear = paired["interval"] and paired["interval"][0] * paired["interval"][1] > 0

@@ -21,7 +21,7 @@ def frechet_distance(first: np.ndarray, second: np.ndarray) -> float:
     means = [rows.mean(0, dtype=np.float64) for rows in (first, second)]
     # With C = R^T R, the trace of the root is the sum of the singular values of R1 R2^T.
     one, two = (
-        np.linalg.qr((rows - mean) / np.sqrt(len(rows) - 1), "r")
+        np.asarray(np.linalg.qr((rows - mean) / np.sqrt(len(rows) - 1), "r"))
         for rows, mean in zip((first, second), means, strict=True)
     )
     spread = np.square(one).sum() + np.square(two).sum() - 2 * np.linalg.norm(one @ two.T, "nuc")

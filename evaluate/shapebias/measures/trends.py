@@ -11,7 +11,7 @@ from shapebias.measures.score import t_quantile
 class Estimate(NamedTuple):
     value: float
     interval: tuple[float, float] | None
-    count: int
+    runs: int
 
 
 def _estimate(value: float, error: float, freedom: int, count: int) -> Estimate:

@@ -32,7 +32,7 @@ def _windows(x: torch.Tensor, stride: int) -> Iterator[tuple[Window, Window, Win
 
 
 class _TinyConvolve(torch.autograd.Function):
-    """On a 2x2 map, five of a filter's nine taps meet padding. These matrix products skip them. All is channels-last."""
+    """On a 2x2 map, five of a filter's nine taps meet padding. These channels-last products skip them."""
 
     @staticmethod
     def forward(ctx: Any, x: torch.Tensor, weight: torch.Tensor, stride: int) -> torch.Tensor:

@@ -24,7 +24,8 @@ GPU_BATCH_PIXELS = 128 * 224**2
 @contextmanager
 def _true_float32() -> Iterator[None]:
     """CUDA convolutions default to TF32, whose 10 bits would move the counts."""
-    backends: list[Any] = [torch.backends.cudnn.conv, torch.backends.cuda.matmul]
+    cudnn: Any = torch.backends.cudnn
+    backends = [cudnn.conv, torch.backends.cuda.matmul]
     before = [backend.fp32_precision for backend in backends]
     try:
         for backend in backends:

@@ -16,13 +16,14 @@ RULE = (
     "the seeds; that interval takes the stimuli as fixed. A claim is supported if every interval lies inside the range "
     "that the paper predicts, and contradicted if some interval lies wholly outside it, in both cases under both "
     "formulas. Otherwise it is undecided, as it always is with fewer than three seeds or with stand-ins. "
-    "Converged bias is the mean over the second half of training, and a change is that mean minus the bias after epoch 1."
+    "Converged bias is the mean over the second half of training, "
+    "and a change is that mean minus the bias after epoch 1."
 )
 CLAIMS = (
     "On Tiny ImageNet, bias rises over training, except for self-supervised ResNets.",
     "ResNets have more bias than ViTs, and vit-p8 more than vit-p16. Supervision raises it for ResNets only.",
     "On every synthetic dataset, bias falls over training.",
-    "Converged bias is highest for random, then fractals, then Shaders; the other priors follow in order of naturalness.",
+    "Converged bias is highest for random, then fractals, then Shaders; the other priors follow by naturalness.",
     "That order does not predict probe accuracy, where Shaders is best.",
     "Bias rises with the amount of data on Tiny ImageNet, and stays flat on synthetic data.",
 )

@@ -137,6 +137,7 @@ def diversity_table(result: dict[str, Any]) -> str:
         rows += [[name, f"{found[key]:.3f}"] for key, name in names.items() if key in found]
         against = f", against {found['reference']}" if "reference" in found else ""
         notes.append(
-            f"Embeddings: {found['encoder']}, {found['images']:,} images at {found['size']} px{', enlarged' * found['enlarged']}{against}."
+            f"Embeddings: {found['encoder']}, {found['images']:,} images at {found['size']} px"
+            f"{', enlarged' * found['enlarged']}{against}."
         )
     return "\n".join([aligned(rows), "", *notes])

@@ -90,5 +90,6 @@ def dry_run(study: Study, only: Sequence[str] = (), *, controls: bool = False, d
     extents = {name: _extent(study.datasets[name]) for name in {cell.data for cell in cells}}
     seconds = {cell.key: 0 if states[cell.key] == DONE else _seconds(cell, extents[cell.data], rate) for cell in cells}
     rows = [[describe_cell(cell), states[cell.key], duration(seconds[cell.key])] for cell in cells]
-    total = f"{len(cells)} runs. Those left take roughly {duration(sum(seconds.values()) / len(places))} on {', '.join(places)}"
+    left = duration(sum(seconds.values()) / len(places))
+    total = f"{len(cells)} runs. Those left take roughly {left} on {', '.join(places)}"
     return f"{aligned([['run', 'state', 'time'], *rows])}\n{total}, not counting the making of datasets."

@@ -41,6 +41,10 @@ class Figures:
         data = [self.labels[record.cell.data]] * ("data" not in besides)
         return ", ".join([*data, *(f"{axis} {record.cell.value(axis)}" for axis in axes)])
 
+    def _family_label(self, record: Record) -> str:
+        rest = self.label(record, ["model", "objective", *["data"] * ("data" not in self.experiment.axes)])
+        return ", ".join(filter(None, [family_of(str(record.cell.config.model)), record.cell.config.objective, rest]))
+
     def _grouped(
         self, name_of: Callable[[Record], str], records: Sequence[Record] | None = None
     ) -> dict[str, list[Record]]:
@@ -96,13 +100,7 @@ class Figures:
     def _bias_figure(self, paths: list[Path], variant: str) -> None:
         (key, title), kind = VARIANTS[variant], self.experiment.heading.figure
         if kind == "families":
-            groups = self._grouped(
-                lambda r: (
-                    f"{family_of(str(r.cell.config.model))}, {self.label(r, ['model', *['data'] * ('data' not in self.experiment.axes)])}".replace(
-                        "objective ", ""
-                    ).strip(", ")
-                )
-            )
+            groups = self._grouped(self._family_label)
         else:
             groups = self._grouped(lambda record: self.label(record, ["model", *["fraction"] * (kind == "fractions")]))
         if kind == "curves":  # as in the paper, colours follow the order of converged bias

@@ -96,7 +96,8 @@ class _Report:
         )
         return (
             paths[:1],
-            f"Rank correlation of converged bias with probe accuracy: {number(over_data, '.2f')} over the {len(points)} datasets' means, and {number(over_runs, '.2f')} over the runs.",
+            f"Rank correlation of converged bias with probe accuracy: {number(over_data, '.2f')} "
+            f"over the {len(points)} datasets' means, and {number(over_runs, '.2f')} over the runs.",
         )
 
     def _section(self, name: str, stem: str) -> dict[str, Any]:
@@ -145,7 +146,7 @@ class _Report:
                     "formula": formula,
                 }
                 | (
-                    {"value": estimate.value, "seeds": estimate.count}
+                    {"value": estimate.value, "seeds": estimate.runs}
                     | dict(zip(("low", "high"), estimate.interval or (), strict=False))
                     if estimate
                     else {}

@@ -104,10 +104,10 @@ class _Planner:
         self.index.baselines[stimuli.protocol["pixels_checksum"]] = scores
 
     def add_run(self, cell: Cell) -> dict[str, Any]:
-        named = {key: getattr(cell.monitoring, key) for key in ("stimuli", "downstream")}
-        monitoring = replace(
-            cell.monitoring, **{key: value and self.supply.locate(value) for key, value in named.items()}
+        stimuli, downstream = (
+            name and self.supply.locate(name) for name in (cell.monitoring.stimuli, cell.monitoring.downstream)
         )
+        monitoring = replace(cell.monitoring, stimuli=stimuli, downstream=downstream)
         job = Job(self.supply.locate(cell.data), None, cell.config, monitoring, self.execution)
         plan = Plan.of(job)
         self.supply.keep_sample(cell.data, plan.selection.train.images.everything())

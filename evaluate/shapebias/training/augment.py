@@ -39,7 +39,7 @@ def draw_boxes(rng: Generator, count: int, side: int, framing: str | None) -> np
 
 
 def jitter_slots(order: np.ndarray, factors: np.ndarray) -> np.ndarray:
-    """`transforms.jitter`'s parameters, from each view's order and factors of brightness, contrast, saturation and hue."""
+    """For `transforms.jitter`, from each view's order and factors of brightness, contrast, saturation and hue."""
     views, places = np.arange(len(order)), order.argsort(1)
     slots = np.tile([1.0, 0, 0], (len(order), 6, 1))
     for adjustment, partner in enumerate((None, 2, 1)):  # what it blends with: black, the mean grey, or the grey

@@ -50,7 +50,8 @@ def _epochs(trainer: Trainer, monitor: Monitor | None, recorder: Recorder) -> St
                 }
                 if not math.isfinite(row["loss"]):
                     raise InputError(
-                        f"training diverged in epoch {epoch}, and {recorder.run.folder} keeps its last good checkpoint: lower --lr"
+                        f"training diverged in epoch {epoch}, "
+                        f"and {recorder.run.folder} keeps its last good checkpoint: lower --lr"
                     )
             if monitor:
                 recorder.add(row | monitor.measure(recorder.run, epoch), trainer)

@@ -57,7 +57,8 @@ def _base_and_novel(train: Examples, val: Examples, classes: list[str], shots: i
             raise InputError(f"--shots {shots} needs four classes or more, with that many training images each")
         few = train.select(np.sort(np.concatenate([rng.choice(pool, shots, replace=False) for pool in pools])))
         parts = (few, val.select(np.isin(val.labels, members)))
-        halves.append((members, *(Examples(images, np.searchsorted(members, labels)) for images, labels in parts)))
+        few, scored = (Examples(images, np.searchsorted(members, labels)) for images, labels in parts)
+        halves.append((members, few, scored))
     (base, base_train, base_val), (_, novel_train, novel_val) = halves
     return Selection(
         base_train, len(base_train.labels), [classes[label] for label in base], base_val, (novel_train, novel_val)

@@ -53,7 +53,7 @@ class Trainer:
 
         self.layout = torch.contiguous_format if device.type == "mps" else torch.channels_last
         self.model: Any = nn.Sequential(network, _projector(plan, network))
-        self.model.to(device, memory_format=self.layout).train(not config.freeze)
+        self.model.to(device).to(memory_format=self.layout).train(not config.freeze)
         if config.freeze:
             network.requires_grad_(False).get_classifier().requires_grad_(True)
         compiles = execution.compile == "on" or (execution.compile == "auto" and _worth_compiling(plan, device))

@@ -1,0 +1,70 @@
+PYTHON ?= python3
+SCALE ?= paper
+# More options for `shapebias study run`, such as ARGS="--seeds 3 --slurm".
+ARGS ?=
+
+BIN := .venv/bin
+INSTALLED := .venv/installed
+DEV_INSTALLED := .venv/installed-dev
+STUDY := $(BIN)/shapebias study run --scale $(SCALE)
+FIGURES := figure1 figure2 figure3
+TEXTURE := learnability base-to-novel augmentation fine-tuning linear attention
+
+.PHONY: install demo test test-slurm stress bench datasets reproduce controls texture generators $(FIGURES) $(TEXTURE)
+
+install: $(INSTALLED)
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+$(INSTALLED): pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+$(DEV_INSTALLED): pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@ $(INSTALLED)
+
+demo: $(INSTALLED)
+	$(BIN)/synthgen stylegan --prior oriented --n 2000 --out demo/data
+	$(BIN)/synthgen preview demo/data --out demo/contact-sheet.png
+	$(BIN)/shapebias train --data demo/data --model resnet18 --epochs 3 --stimuli procedural --out demo/run
+	$(BIN)/shapebias eval demo/run --stimuli procedural --out demo/evaluation
+	@echo "See demo/contact-sheet.png, demo/run/curves.png and demo/evaluation/neighbours.png"
+
+test: $(DEV_INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+test-slurm: $(DEV_INSTALLED)
+	tests/with-slurm.sh $(BIN)/pytest -m slurm
+
+stress: $(DEV_INSTALLED)
+	$(BIN)/pytest -m stress -s
+
+bench: $(DEV_INSTALLED)
+	$(BIN)/python -m benchmarks $(ARGS)
+
+datasets: $(INSTALLED)
+	$(STUDY) benarous --datasets-only $(ARGS)
+
+$(FIGURES): $(INSTALLED)
+	$(STUDY) benarous --only $@ $(ARGS)
+
+reproduce: $(INSTALLED)
+	$(STUDY) benarous $(ARGS)
+
+controls: $(INSTALLED)
+	$(STUDY) benarous --controls $(ARGS)
+
+$(TEXTURE): $(DEV_INSTALLED)
+	$(STUDY) texture --only $@ $(ARGS)
+
+texture: $(DEV_INSTALLED)
+	$(STUDY) texture $(ARGS)
+
+generators: $(INSTALLED)
+	$(STUDY) generators $(ARGS)

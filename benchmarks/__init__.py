@@ -1,0 +1,1 @@
+"""Timings against stated baselines. Run them with `make bench`."""

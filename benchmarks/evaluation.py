@@ -1,0 +1,132 @@
+"""Evaluation, against a plain float32 loop over the images."""
+
+from pathlib import Path
+
+import numpy as np
+import timm
+import torch
+
+import shapebias
+import synthgen
+from benchmarks.simulation import simulated
+from benchmarks.timing import command, fresh, row, timed
+from shapebias.evaluation.config import Measuring
+from shapebias.evaluation.transfer import Downstream
+from shapebias.images import SizedImages
+from shapebias.measures.knn import RULES, find_neighbours, knn_scores
+from shapebias.measures.score import paired_difference
+from shapebias.stimuli import load_stimuli
+from synthgen.devices import choose_device
+
+
+@torch.no_grad()
+def plain_loop(model, images, batch):
+    device = choose_device()
+    model, config = model.eval().to(device), model.pretrained_cfg
+    mean, std = (torch.tensor(config[key], device=device)[:, None, None] for key in ("mean", "std"))
+    parts = (torch.from_numpy(images[start : start + batch]).to(device) for start in range(0, len(images), batch))
+    inputs = ((part.permute(0, 3, 1, 2).contiguous() / 255 - mean) / std for part in parts)
+    return torch.cat([model.forward_head(model.forward_features(x), pre_logits=True) for x in inputs]).cpu().numpy()
+
+
+def models(options):
+    name = "resnet50.tv_in1k" if options.large else "resnet18.a1_in1k"
+    stimuli = load_stimuli(options.stimuli, 224)
+    model, pixels = timm.create_model(name, pretrained=True), stimuli.images.read(slice(None))
+    trials = {batch: timed(plain_loop, model, pixels[:64], batch)[0] * len(pixels) / 64 for batch in (1, 32)}
+    baseline, embeddings = timed(plain_loop, model, pixels, min(trials, key=trials.get))
+    seconds, found = timed(shapebias.evaluate, model, stimuli=options.stimuli, baselines=False)
+    counts = [
+        f"{score['shape_correct']}/{score['texture_correct']}"
+        for score in (found["knn"], knn_scores(embeddings, stimuli.cues)["knn"])
+    ]
+    row(f"eval {name}, Python", seconds, len(pixels), baseline, note=f"counts {counts[0]}, baseline's {counts[1]}")
+    row(
+        "  the same, against the loop at batch 32",
+        seconds,
+        len(pixels),
+        trials[32],
+        note="(baseline scaled from 64 images)",
+    )
+    seconds, peak = command("shapebias", "eval", f"timm:{name}", "--stimuli", options.stimuli, "--no-baselines")
+    row(f"eval {name} --no-baselines, command", seconds, len(pixels), baseline, peak)
+    saved = found.save(fresh()) / "embeddings.npz"
+    row("eval of embeddings, Python", timed(shapebias.evaluate, saved)[0])
+    row("eval of embeddings, command", command("shapebias", "eval", saved)[0])
+    row("compare two sets of embeddings, command", command("shapebias", "compare", saved, saved)[0])
+
+
+def labelled_data(options):
+    return options.downstream or str(synthgen.generate(synthgen.Silhouettes(n=3000, seed=1), fresh()).folder)
+
+
+def probe(options):
+    """All three probes with their features, against our own forward pass, whose time is taken inside the same call."""
+    encoder, forward = shapebias.load_encoder("timm:resnet18.a1_in1k"), []
+    downstream = Downstream.load(Measuring(downstream=labelled_data(options)), 64)
+
+    class Timed(shapebias.Encoder):
+        def encode(self, *arguments, **settings):
+            seconds, features = timed(super().encode, *arguments, **settings)
+            forward.append(seconds)
+            return features
+
+    seconds, found = timed(downstream.probe, Timed(**vars(encoder)), "auto")
+    count, sample = len(downstream.train) + len(downstream.val), SizedImages(downstream.train, 64).read(slice(2048))
+    plain = timed(plain_loop, encoder.model, sample, 256)[0] * count / len(sample)
+    scores = ", ".join(f"{key} {found[key]:.3f}" for key in ("top1", "converged_top1", "knn_top1"))
+    row(
+        f"probe on {count:,} images, Python",
+        seconds,
+        count,
+        plain,
+        note=f"{seconds / sum(forward):.2f} of our forward pass; {scores}",
+    )
+
+
+def commands(options):
+    """The remaining commands, on inputs so small that start-up is most of the time."""
+    data = synthgen.generate(synthgen.Silhouettes(n=256, size=32), fresh()).folder
+    tiny = {"model": "timm:test_vit", "epochs": 1, "stimuli": str(data)}
+    flags = [f"--{key}={value}" for key, value in tiny.items()]
+    Path("study.toml").write_text(
+        f"[experiments.one]\ndata = '{data}'\n" + "".join(f"{key} = {value!r}\n" for key, value in tiny.items())
+    )
+    study, run = shapebias.load_study("study.toml", fresh()), fresh()
+    cases = [
+        (lambda: shapebias.train(data, run, **tiny), ["train", "--data", data, *flags]),
+        (lambda: shapebias.export(run, fresh()), ["export", run]),
+        (lambda: shapebias.attend(run, data), ["attention", run, "--images", data]),
+        (lambda: shapebias.preview_augmentation(data), ["augment", "--data", data]),
+        (
+            lambda: shapebias.diversity(data, slope=False, encoder="pixels"),
+            ["diversity", "--data", data, "--no-slope", "--encoder", "pixels"],
+        ),
+        (lambda: shapebias.run_study(study), ["study", "run", "study.toml"]),
+        (lambda: shapebias.study_status(study), ["study", "status", "study.toml"]),
+        (lambda: shapebias.write_report(study), ["study", "report", "study.toml"]),
+    ]
+    for function, line in cases:
+        name = " ".join(line[:2]) if line[0] == "study" else line[0]
+        row(f"{name}, Python", timed(function)[0])
+        seconds, peak = command("shapebias", *line)
+        row(f"{name}, command", seconds, peak=peak)
+
+
+def coverage(options):
+    """How often a 95% interval holds the mean over fresh draws of the sources. A pair is two models of the same images."""
+    rng, trials = np.random.default_rng(1), 2000 if options.large else 500
+    for signals in [(0.45, 0.45, 0.3), (0.45, 0.45, 0.6), (0.3, 0.7, 1.0)]:
+        found = {name: [] for name in (*RULES, "paired difference")}
+        for _ in range(trials):
+            embeddings, cues = simulated(rng, *signals, width=36)
+            first, second = (find_neighbours(view, cues) for view in (embeddings[:, :24], embeddings[:, 12:]))
+            for rule in RULES:
+                found[rule].append([first[rule].outcomes.bias, *first[rule].score()["interval"]])
+            paired = paired_difference(first["knn"].outcomes, second["knn"].outcomes)
+            found["paired difference"].append([paired["difference"], *paired["interval"]])
+        shares = []
+        for name, results in found.items():
+            values, low, high = np.transpose(results)
+            shares.append(f"{name} {np.mean((low <= values.mean()) & (values.mean() <= high)):.1%}")
+        print(f"shape, texture and source signals {signals}, {trials} trials: {', '.join(shares)}", flush=True)

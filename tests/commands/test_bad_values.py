@@ -1,0 +1,66 @@
+"""Every option of every command gets zero, negative, huge and misspelt values."""
+
+import importlib
+from pathlib import Path
+
+import click
+import pytest
+
+import shapebias
+from helpers import TINY, cli
+from synthgen.registry import GENERATORS
+
+BAD = {click.INT: ["0", "-7", "9" * 30, "sevn"], click.FLOAT: ["0", "-7", "1e300", "nan"], click.STRING: ["nonsens"]}
+# Zero has a meaning for these, and so may be accepted.
+ZERO_IS_VALID = (
+    "seed epochs epoch fold version layer weight_decay strength min_fill min_variant_fill noise_strength bias_range"
+)
+SMALL = {
+    "stylegan": "--prior sparse --n 2 --size 8",
+    "navon": "--dry-run",
+    "corrupt": "DATA --per-class 1 --classes 2 --dry-run",
+}
+LINES = [
+    *(f"synthgen {name} {SMALL.get(name, '--n 2 --size 8')}" for name in GENERATORS if name != "import"),
+    "synthgen import IMAGES",
+    "synthgen preview DATA",
+    "synthgen stats DATA",
+    "synthgen export DATA --out exported",
+    "shapebias train --data DATA --model timm:test_vit --epochs 0 --stimuli none",
+    "shapebias eval RUN --stimuli DATA --no-baselines",
+    "shapebias compare RUN pixels --stimuli DATA",
+    "shapebias attention RUN --images DATA",
+    "shapebias augment --data DATA",
+    "shapebias export RUN --out exported",
+    "shapebias diversity --data DATA --encoder pixels --model timm:test_vit --epochs 1",
+    "shapebias study run study.toml",
+]
+
+
+@pytest.fixture(scope="module")
+def places(shapes, tmp_path_factory):
+    import synthgen
+
+    run = shapebias.train(shapes, tmp_path_factory.mktemp("run"), **TINY | {"model": "timm:test_vit", "epochs": 0})
+    return {"DATA": shapes, "RUN": run.folder, "IMAGES": synthgen.export(shapes, tmp_path_factory.mktemp("images"))}
+
+
+@pytest.mark.parametrize("line", LINES)
+def test_a_bad_value_is_one_clear_error(line, places, record_property):
+    program, *words = (str(places.get(word, word)) for word in line.split())
+    Path("study.toml").write_text(
+        f"[experiments.one]\ndata = '{places['DATA']}'\nmodel = 'timm:test_vit'\nepochs = 0\nstimuli = 'none'"
+    )
+    command = importlib.import_module(f"shapebias_cli.{program}").main
+    for word in words:
+        command = command.get_command(None, word) if isinstance(command, click.Group) else command
+    options = [option for option in command.params if isinstance(option, click.Option)]
+    cases = [(option, value) for option in options for value in BAD.get(option.type, [])]
+    for number, (option, value) in enumerate(cases):
+        out = ["--out", f"out-{number}.png"] if any(option.name == "out" for option in options) else []
+        result = cli(program, *words, *out, f"{option.opts[0]}={value}")
+        if result.exit_code == 0:
+            assert value == "0" and option.name in ZERO_IS_VALID.split(), (option.name, value)
+        else:
+            assert result.stderr.splitlines()[-1].startswith("Error: ") and "Traceback" not in result.stderr
+    record_property("bad_values", len(cases))

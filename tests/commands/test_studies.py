@@ -1,0 +1,257 @@
+import csv
+import json
+import re
+import subprocess
+import time
+from html.parser import HTMLParser
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import shapebias
+import synthgen
+from helpers import cli, command, refuses, succeeds
+from shapebias.studies import claims
+from shapebias.studies.manifest import distinct_cells, expand
+from shapebias.studies.state import DONE, Record
+
+HOSTILE = '=<script>alert("$x_$")</script>'
+MANIFEST = f"""
+title = '{HOSTILE}'
+[datasets]
+'{HOSTILE}' = {{ generator = "dead-leaves", n = 48, size = 16 }}
+shapes = {{ generator = "silhouettes", n = 64, size = 16 }}
+[defaults]
+model = "timm:test_resnet"
+batch-size = 16
+epochs = 2
+stimuli = "shapes"
+[experiments.main]
+data = '{HOSTILE}'
+seed = [0, 1, 2]
+[experiments.again]
+data = '{HOSTILE}'
+augment = "baradad"
+figure = "table"
+"""
+
+
+def results(folder):
+    return {path.parent.name: path.read_bytes() for path in Path(folder).glob("runs/*/model.safetensors")}
+
+
+def test_the_paper_has_66_distinct_runs():
+    study = shapebias.load_study("benarous")
+    assert len(distinct_cells(study.chosen().values())) == 66
+    assert len(distinct_cells(shapebias.load_study("benarous", seeds=3).chosen().values())) == 198
+    assert "66 runs" in succeeds("shapebias", "study", "run", "benarous", "--dry-run") and not list(Path().iterdir())
+
+
+@pytest.mark.parametrize("scale", ["paper", "small", "cpu", "smoke"])
+@pytest.mark.parametrize("name", ["benarous", "texture", "generators"])
+def test_the_packaged_manifests_are_valid(name, scale):
+    assert shapebias.load_study(name, scale=scale).chosen()
+
+
+@pytest.mark.parametrize(
+    ("name", "files"),
+    [
+        (
+            "benarous",
+            [
+                "figure1.pdf",
+                "figure2.png",
+                "figure2-correlation.png",
+                "figure3.csv",
+                "figure3-source-disjoint.png",
+                "claims.csv",
+            ],
+        ),
+        ("texture", ["learnability.png", "base-to-novel.csv", "augmentation.csv", "linear.csv", "attention-1.pdf"]),
+    ],
+)
+def test_each_paper_at_the_smoke_scale(name, files):
+    succeeds("shapebias", "study", "run", name, "--scale", "smoke")
+    report = Path(f"studies/{name}-smoke/report")
+    page = (report / "index.html").read_text()
+    assert all((report / file).stat().st_size for file in files) and "Stand-ins:" in page
+    assert all(source.startswith("data:") for source in re.findall(r'src="([^"]*)"', page))
+    assert page.count(">undecided<") == 12 * (name == "benarous")
+
+
+def test_a_killed_study_has_the_results_of_one_left_alone_and_names_stay_text():
+    Path("study.toml").write_text("\ufeff" + MANIFEST, newline="\r\n")
+    process = subprocess.Popen(command("shapebias", "study", "run", "study.toml", "--out", "killed"))
+    while len(results("killed")) < 2:
+        assert process.poll() is None
+        time.sleep(0.01)
+    process.kill()
+    process.wait()
+    status = json.loads(succeeds("shapebias", "study", "status", "study.toml", "--out", "killed", "--json"))["runs"]
+    assert (
+        0 < status["done"] < 4
+        and "of 3 runs finished"
+        in Path(succeeds("shapebias", "study", "report", "study.toml", "--out", "killed").strip()).read_text()
+    )
+    succeeds("shapebias", "study", "run", "study.toml", "--out", "killed")
+    succeeds("shapebias", "study", "run", "study.toml", "--out", "alone", "--device", "cpu,cpu", "--together", 2)
+    assert results("killed") == results("alone") and len(results("alone")) == 3  # `again` is main's first run
+
+    tags, parser = [], HTMLParser()
+    parser.handle_starttag = lambda tag, _: tags.append(tag)
+    parser.feed(Path("alone/report/index.html").read_text())
+    assert "img" in tags and "script" not in tags
+    assert {row["data"] for row in csv.DictReader(Path("alone/report/main.csv").read_text().splitlines())} == {
+        f"'{HOSTILE}"
+    }
+
+
+def test_a_failure_stops_nothing_else_and_shows_everywhere():
+    broken = '[experiments.offline]\ndata = "tiny-imagenet"\n'
+    broken += '[experiments.diverges]\ndata = "shapes"\nlr = 1e12\nweight_decay = 10\n'
+    Path("study.toml").write_text(
+        broken + MANIFEST.partition("\n[")[1] + MANIFEST.partition("\n[")[2].replace("[0, 1, 2]", "0")
+    )
+    ran, status = (cli("shapebias", "study", action, "study.toml") for action in ("run", "status"))
+    page = Path("studies/study/report/index.html").read_text()
+    assert ran.exit_code == status.exit_code == 1 and re.search(r"distinct runs +2 +0 +0 +2", status.stdout)
+    assert all(
+        cause in text for cause in ("tiny-imagenet is not available", "diverged") for text in (status.stdout, page)
+    )
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ("seed =", "seeds =", "[experiments.main], unknown key 'seeds': did you mean 'seed'?"),
+        ("[defaults]", "[default]", "did you mean 'defaults'?"),
+        ("n = 48", "nn = 48", "did you mean 'n'?"),
+        ("epochs = 2", 'epochs = "2"', "epochs must be of type int"),
+        ("epochs = 2", "epochs = ", "not valid UTF-8 TOML"),
+        ("[0, 1, 2]", f"{list(range(200))}\nlr = {list(range(1, 200))}", "limit of 10,000"),
+    ],
+)
+def test_a_wrong_manifest_is_named(old, new, cause):
+    Path("study.toml").write_text(MANIFEST.replace(old, new))
+    refuses(cause, "shapebias", "study", "run", "study.toml")
+
+
+KEYS = st.sampled_from(
+    [
+        "datasets",
+        "defaults",
+        "experiments",
+        "scale",
+        "generated",
+        "generator",
+        "source",
+        "data",
+        "model",
+        "seed",
+        "n",
+        "figure",
+        "title",
+        "stimuli",
+        "x",
+    ]
+)
+VALUES = st.recursive(
+    st.sampled_from(["atoms", "tiny-imagenet", "resnet18", "table", "", "a/b", "\0", 1, -1, 0.5, True]),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(KEYS, inner, max_size=3),
+    max_leaves=6,
+)
+
+
+@given(
+    st.sampled_from(["", "datasets.x", "experiments.x", "defaults", "scale.x"]),
+    st.dictionaries(KEYS, VALUES, min_size=1, max_size=2),
+)
+def test_any_manifest_expands_or_is_a_clear_error(place, change):
+    manifest = table = {"datasets": {"x": {"generator": "atoms"}}, "experiments": {"x": {"data": "x"}}}
+    for key in filter(None, place.split(".")):
+        table = table.setdefault(key, {})
+    table.update(change)
+    try:
+        assert expand(manifest, "study").experiments
+    except synthgen.InputError as error:
+        assert "\n" not in str(error)
+
+
+def invented_runs(seeds, noise=0.001, sign=1):
+    """Runs that behave as the paper says, or with `sign` -1 the other way round."""
+    rng, levels = np.random.default_rng(0), dict(zip(claims.BIAS_ORDER, np.linspace(0.1, -0.1, 6), strict=True))
+
+    def record(cell):
+        model, is_real = cell.config.model, cell.data == "tiny-imagenet"
+        self_taught_resnet = "resnet" in model and cell.config.objective == "simclr"
+        level = {"vit-p8": -0.1, "vit-p16": -0.15}.get(model, 0.1 - 0.05 * self_taught_resnet)
+        level += 0.1 * cell.config.fraction if is_real else levels[cell.data]
+        change = (0 if self_taught_resnet else 0.1) if is_real else -0.1
+        biases = 0.5 + sign * np.array([level - change, level]) + rng.normal(0, noise, 2)
+        probe = {
+            "top1": 0.2 + sign * (0.1 * (cell.data == "shaders") - levels.get(cell.data, 0) / 10) + rng.normal(0, noise)
+        }
+        rows = [
+            {"epoch": epoch, "knn": dict.fromkeys(claims.FORMULAS, bias), "probe": probe}
+            for epoch, bias in zip((1, 100), biases, strict=True)
+        ]
+        return Record(cell, DONE, rows=rows)
+
+    return {
+        name: list(map(record, experiment.cells))
+        for name, experiment in shapebias.load_study("benarous", seeds=seeds).chosen().items()
+    }
+
+
+@pytest.mark.parametrize(
+    ("runs", "stand_ins", "verdict"),
+    [
+        ({"seeds": 3}, False, "supported"),
+        ({"seeds": 3, "sign": -1}, False, "contradicted"),
+        ({"seeds": 2}, False, "undecided"),
+        ({"seeds": 3}, True, "undecided"),
+    ],
+)
+def test_the_rule_for_claims(runs, stand_ins, verdict):
+    assert [judgement.verdict for judgement in claims.judge(invented_runs(**runs), stand_ins=stand_ins)] == [
+        verdict
+    ] * 6
+
+
+def test_noisy_seeds_support_nothing():
+    assert "supported" not in {judgement.verdict for judgement in claims.judge(invented_runs(3, noise=0.2))}
+
+
+def test_diversity_tells_a_set_from_a_few_of_its_images_repeated(leaves, shapes):
+    class Repeated(synthgen.Generator):
+        name = "repeated"
+
+        def render(self, start, stop):
+            return {"images": synthgen.open_dataset(leaves).images(np.arange(start, stop) % 3)}
+
+    synthgen.generate(Repeated(n=96, size=32), "repeated")
+    options = [
+        "--model",
+        "timm:test_resnet",
+        "--epochs",
+        1,
+        "--fractions",
+        "0.3,0.6,1",
+        "--stimuli",
+        shapes,
+        "--encoder",
+        "pixels",
+    ]
+    found = json.loads(
+        succeeds("shapebias", "diversity", "--data", "repeated", *options, "--reference", leaves, "--json")
+    )
+    assert (
+        found["knn"]["slope"] == pytest.approx(np.polyfit(*np.transpose(found["knn"]["points"]), 1)[0])
+        and Path(found["plot"]).exists()
+    )
+    varied = shapebias.diversity(leaves, slope=False, encoder="pixels")["embeddings"]
+    assert found["embeddings"]["vendi"] < min(3, varied["vendi"])
+    assert (found["embeddings"]["precision"], found["embeddings"]["recall"]) == pytest.approx((1, 3 / 96))

@@ -1,0 +1,63 @@
+import os
+
+# Test processes run side by side, and OpenMP's spinning threads would fight over the cores.
+os.environ["OMP_NUM_THREADS"] = "1"
+
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+import synthgen
+
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def isolated(tmp_path_factory):
+    """A cache of our own, and a catalogue in which no entry has an address that could be contacted."""
+    from synthgen.sources.catalogue import catalogue
+
+    folder = tmp_path_factory.mktemp("home")
+    entries = [f'[{name}]\nurl = "offline:{name}"\nterms = ""\nkind = "{e.kind}"\n' for name, e in catalogue().items()]
+    (folder / "catalogue.toml").write_text("".join(entries))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SHAPEBIAS_CACHE", str(folder / "cache"))
+        patch.setenv("SHAPEBIAS_CATALOGUE", str(folder / "catalogue.toml"))
+        yield
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def reference():
+    """The path of a file of real or reference data."""
+    if "SHAPEBIAS_TEST_DATA" not in os.environ:
+        pytest.skip("SHAPEBIAS_TEST_DATA is not set")
+
+    def path_of(name):
+        path = Path(os.environ["SHAPEBIAS_TEST_DATA"], name)
+        assert path.exists(), f"{path} is missing"
+        return path
+
+    return path_of
+
+
+@pytest.fixture(scope="session")
+def shapes(tmp_path_factory):
+    """256 images of 32 px with both labels."""
+    return synthgen.generate(
+        synthgen.Silhouettes(n=256, size=32), tmp_path_factory.mktemp("shapes"), shard_size=100
+    ).folder
+
+
+@pytest.fixture(scope="session")
+def leaves(tmp_path_factory):
+    """96 unlabelled images of 32 px."""
+    return synthgen.generate(
+        synthgen.DeadLeaves(n=96, size=32), tmp_path_factory.mktemp("leaves"), shard_size=40
+    ).folder

@@ -1,0 +1,80 @@
+import importlib
+import io
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+from click.testing import CliRunner
+from PIL import Image
+
+import synthgen
+
+ROOT = Path(__file__).parents[1]
+TINY = {
+    "model": "timm:test_resnet",
+    "batch_size": 16,
+    "stimuli": "none",
+    "epochs": 1,
+    "device": "cpu",
+    "precision": "float32",
+}
+
+
+def cli(program, *arguments):
+    """Run a command in this process. A traceback fails the test."""
+    main = importlib.import_module(f"shapebias_cli.{program}").main
+    return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+
+
+def succeeds(program, *arguments):
+    result = cli(program, *arguments)
+    assert result.exit_code == 0, result.output
+    return result.stdout
+
+
+def refuses(cause, program, *arguments):
+    result = cli(program, *arguments)
+    assert result.exit_code != 0, result.output
+    assert cause in result.stderr.splitlines()[-1], result.stderr
+    assert result.stdout == ""
+
+
+def command(program, *arguments):
+    return [str(Path(sys.executable).with_name(program)), *map(str, arguments)]
+
+
+def run(program, *arguments, **options):
+    return subprocess.run(command(program, *arguments), capture_output=True, text=True, timeout=600, **options)
+
+
+def pixels_of(folder):
+    return synthgen.open_dataset(folder, "all").images()
+
+
+def noise_image(seed, side=16):
+    return Image.fromarray(np.random.default_rng(seed).integers(256, size=(side, side, 3), dtype=np.uint8))
+
+
+def encoded(image, kind="PNG", **options):
+    buffer = io.BytesIO()
+    image.save(buffer, kind, **options)
+    return buffer.getvalue()
+
+
+def write_tree(folder, files):
+    for name, content in files.items():
+        path = Path(folder, name)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content if isinstance(content, bytes) else encoded(content))
+    return Path(folder)
+
+
+def flip_byte(path, place=0.5):
+    content = bytearray(Path(path).read_bytes())
+    content[int(len(content) * place)] ^= 0xFF
+    Path(path).write_bytes(content)
+
+
+def snapshot(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
