@@ -114,7 +114,7 @@ def commands(options):
 
 
 def coverage(options):
-    """How often a 95% interval holds the mean over fresh draws of the sources. A pair is two models of the same images."""
+    """How often a 95% interval holds the mean over fresh sources. A pair is two models of the same images."""
     rng, trials = np.random.default_rng(1), 2000 if options.large else 500
     for signals in [(0.45, 0.45, 0.3), (0.45, 0.45, 0.6), (0.3, 0.7, 1.0)]:
         found = {name: [] for name in (*RULES, "paired difference")}

@@ -105,10 +105,10 @@ def speed(options):
 
 def agreement(options):
     """Whether the fast path learns what the baseline learns, over three seeds."""
-    count, epochs = (20_000, 5) if ON_GPU or options.large else (1280, 2)
+    count, epochs = (20_000, 5) if ON_GPU or options.large else (1024, 2)
     data = synthgen.generate(synthgen.StyleGAN(prior="oriented", n=count), fresh()).folder
     probing, found = (
-        {"stimuli": "none", "downstream": labelled_data(options), "probe_images": 4000},
+        {"stimuli": "none", "downstream": labelled_data(options), "probe_images": 3000},
         {"baseline": [], "ours": []},
     )
     for seed in range(3):

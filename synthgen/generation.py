@@ -14,7 +14,7 @@ from threadpoolctl import threadpool_limits
 
 from synthgen.errors import InputError
 from synthgen.files import PathLike, refuse_foreign, require_space, sole_writer, write_json
-from synthgen.generator import Columns, Layout, Source
+from synthgen.generator import MAX_IMAGES, Columns, Layout, Source
 from synthgen.parallel import available_cores, ordered_map
 from synthgen.progress import log, progress_bar
 from synthgen.settings import differences
@@ -34,13 +34,16 @@ def default_folder(source: Source) -> Path:
     return Path("data", source.folder_name())
 
 
-def plan_dataset(source: Source, shard_size: int | None = None) -> Manifest:
+def plan_dataset(source: Source, shard_size: int | None = None, workers: int | None = None) -> Manifest:
     """The manifest that `generate` would write, without its shards. Nothing is rendered."""
+    if workers is not None and not 1 <= workers <= MAX_WORKERS:
+        raise InputError(f"workers must be from 1 to {MAX_WORKERS}, not {workers}")
     layout = source.layout()
     if shard_size is None:
         shard_size = min(DEFAULT_SHARD_IMAGES, DEFAULT_SHARD_BYTES // layout.image_bytes)
-    if shard_size < 1 or layout.count > shard_size * MAX_SHARDS:
-        raise InputError(f"shard_size must be at least {-(-layout.count // MAX_SHARDS)}, not {shard_size}")
+    smallest = -(-layout.count // MAX_SHARDS)
+    if not smallest <= shard_size <= MAX_IMAGES:
+        raise InputError(f"shard_size must be from {smallest:,} to {MAX_IMAGES:,}, not {shard_size}")
     config = {"generator": source.name, **source.to_dict()}
     return Manifest(
         program_version=version("shapebias"), config=config, identity=source.identity(), layout=layout,
@@ -150,10 +153,8 @@ def generate(
     Called again, it finishes an interrupted dataset and rewrites damaged shards, at the shard size first used.
     `writer` does the rendering, here or elsewhere. With `wait`, another writer of `out` is waited for, not refused.
     """
-    if workers is not None and not 1 <= workers <= MAX_WORKERS:
-        raise InputError(f"workers must be from 1 to {MAX_WORKERS}, not {workers}")
     folder = default_folder(source) if out is None else Path(out)
-    wanted = plan_dataset(source, shard_size)
+    wanted = plan_dataset(source, shard_size, workers)
     stored = _stored_plan(folder, wanted)
     if stored is None:
         require_space(folder, wanted.layout.count * wanted.layout.image_bytes)

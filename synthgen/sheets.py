@@ -44,7 +44,7 @@ def save_image(image: Image.Image, path: PathLike) -> Path:
 def preview(folder: PathLike, out: PathLike | None = None, count: int = 96) -> Path:
     """Draw a contact sheet of a dataset, by default to `preview.png` in its folder."""
     dataset = open_dataset(folder, "all")
-    most = MAX_SHEET_PIXELS // dataset.layout.size**2
-    if count < 1 or min(count, len(dataset)) > most:
+    most = max(96, MAX_SHEET_PIXELS // dataset.layout.size**2)
+    if not 1 <= count <= most:
         raise InputError(f"count must be from 1 to {most} at this image size, not {count}")
     return save_image(contact_sheet(sample(dataset, count)), out or Path(folder, "preview.png"))

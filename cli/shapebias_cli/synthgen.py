@@ -35,7 +35,7 @@ def generator_command(settings: type[Source]) -> click.Command:
         source = settings(**values)
         out = out or default_folder(source)
         if dry_run:
-            click.echo(f"Would write {out}: {headline(plan_dataset(source, shard_size))}")
+            click.echo(f"Would write {out}: {headline(plan_dataset(source, shard_size, workers))}")
         else:
             writer = slurm.write_shards if slurm else write_shards
             dataset = synthgen.generate(source, out, workers=workers, shard_size=shard_size, writer=writer)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from synthgen.errors import InputError
+from synthgen.errors import InputError, unknown
 from synthgen.generator import Columns, Generator
 from synthgen.settings import option
 from synthgen.stylegan.priors import IMAGES_PER_NETWORK, PRIORS, WAVELET_PRIORS
@@ -17,6 +17,7 @@ from synthgen.stylegan.priors import IMAGES_PER_NETWORK, PRIORS, WAVELET_PRIORS
 if TYPE_CHECKING:
     from synthgen.stylegan.sampler import DenseSampler
 
+DEVICES = ("auto", "cpu", "cuda", "mps")
 RESOLUTIONS = (8, 16, 32, 64, 128, 256, 512, 1024)
 
 
@@ -43,6 +44,8 @@ class StyleGAN(Generator):
         super().__post_init__()
         if (self.prior is None) == (self.network is None):
             raise InputError(f"give either --prior ({', '.join(PRIORS)}) or --network")
+        if self.device.partition(":")[0] not in DEVICES:
+            raise unknown("device", self.device, DEVICES)
         if self.render_size and self.network:
             raise InputError("a trained generator has its own size: leave out --render-size")
         if self.render_size and self.render_size < self.size:

@@ -43,6 +43,7 @@ class _Report:
             for cell in experiment.cells
             for name in (cell.data, cell.monitoring.stimuli, cell.monitoring.downstream)
         }
+        used |= {spec.table.get("source") for name, spec in self.study.datasets.items() if name in used}
         found = [
             f"{facts['stand_in']} for {self.study.datasets[name].heading.title}"
             for name, facts in self.facts.items()
