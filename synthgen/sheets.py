@@ -8,7 +8,8 @@ from PIL import Image
 
 from synthgen.errors import InputError
 from synthgen.files import PathLike, whole_file
-from synthgen.shards.reader import Dataset, open_dataset
+from synthgen.shards.reader import Dataset
+from synthgen.sources.resolve import is_dataset, whole_dataset
 
 MAX_SHEET_PIXELS = 2**26
 GAP = 2
@@ -42,9 +43,9 @@ def save_image(image: Image.Image, path: PathLike) -> Path:
 
 
 def preview(folder: PathLike, out: PathLike | None = None, count: int = 96) -> Path:
-    """Draw a contact sheet of a dataset, by default to `preview.png` in its folder."""
-    dataset = open_dataset(folder, "all")
+    """Draw a contact sheet of a dataset, by default to `preview.png` in its folder, or for other images in this one."""
+    dataset = whole_dataset(folder)
     most = max(96, MAX_SHEET_PIXELS // dataset.layout.size**2)
     if not 1 <= count <= most:
         raise InputError(f"count must be from 1 to {most} at this image size, not {count}")
-    return save_image(contact_sheet(sample(dataset, count)), out or Path(folder, "preview.png"))
+    return save_image(contact_sheet(sample(dataset, count)), out or Path(folder if is_dataset(folder) else "", "preview.png"))

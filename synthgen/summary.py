@@ -4,7 +4,8 @@ from typing import Any
 
 from synthgen.files import PathLike
 from synthgen.shards.manifest import Manifest
-from synthgen.shards.reader import Dataset, open_dataset
+from synthgen.shards.reader import Dataset
+from synthgen.sources.resolve import whole_dataset
 
 
 def headline(manifest: Manifest) -> str:
@@ -26,7 +27,7 @@ def enlarged_share(dataset: Dataset, size: int) -> float:
 
 def describe(folder: PathLike) -> dict[str, Any]:
     """What `synthgen info` prints."""
-    dataset = open_dataset(folder, "all")
+    dataset = whole_dataset(folder)
     manifest, layout = dataset.manifest, dataset.layout
     return {
         "images": layout.count,

@@ -20,12 +20,19 @@ PATH = click.Path(path_type=Path)
 JSON = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 
 
+class _AboveBars(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        from tqdm import tqdm
+
+        tqdm.write(self.format(record), sys.stderr)
+
+
 class Command(click.Command):
     """A command whose failures are one line on standard error."""
 
     def invoke(self, ctx: click.Context) -> Any:
         log = logging.getLogger("shapebias")
-        log.handlers[:] = [logging.StreamHandler(sys.stderr)]
+        log.handlers[:] = [_AboveBars()]
         log.setLevel(logging.INFO)
         log.propagate = False
         try:

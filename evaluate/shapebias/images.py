@@ -5,7 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from synthgen.errors import InputError
+from synthgen.navon import SMALLEST_SIZE
 from synthgen.pixels import resize_batch
+from synthgen.progress import log
 from synthgen.shards.reader import Dataset, Indices
 from synthgen.sources.resolve import DatasetLike, as_dataset, import_to_cache, importer_of, is_dataset
 from synthgen.summary import enlarged_share
@@ -53,7 +55,10 @@ def open_sized(
 
     if isinstance(source, Dataset) or is_dataset(source):
         dataset = as_dataset(source)
-        return dataset, chosen(dataset.layout.size)
+        size = chosen(dataset.layout.size)
+        if dataset.layout.kind == "letters" and size < SMALLEST_SIZE:
+            log.warning(f"Navon's small letters can't be read at {size} px, so its textures mean little here")
+        return dataset, size
     importer = importer_of(source, fit, labels=labels)
     size = chosen(importer.native_size)
     # Thumbnails are stored as they are, and enlarged batch by batch.

@@ -17,8 +17,15 @@ DatasetLike = PathLike | Dataset
 
 
 def is_dataset(path: PathLike) -> bool:
-    folder = Path(path)
-    return (folder / PLAN_NAME).is_file() or ((folder / MANIFEST_NAME).is_file() and any(folder.glob("*.h5")))
+    """Also where it is unfinished or damaged, so that its preview is never taken for a folder of images."""
+    folder, manifest = Path(path), Path(path, MANIFEST_NAME)
+    has_ours = manifest.is_file() and b'"shard_size"' in manifest.read_bytes()
+    return has_ours or (folder / PLAN_NAME).is_file() or any(folder.glob("shard-*.h5"))
+
+
+def whole_dataset(source: PathLike) -> Dataset:
+    """Every split of a dataset, an image folder or an archive, without reading all of it first."""
+    return (open_dataset(source) if is_dataset(source) else as_dataset(source)).everything()
 
 
 def importer_of(source: PathLike, fit: str = "crop", *, labels: bool = True) -> ImageImport:

@@ -1,4 +1,4 @@
-"""The same 3x3 convolutions in fewer multiplications, for CPUs that have only float32."""
+"""The same convolutions in less time, for float32 on a CPU."""
 
 import copy
 from collections.abc import Iterator
@@ -86,6 +86,20 @@ def use_fast_convolutions(model: nn.Module) -> None:
             module.__class__ = FastConv2d
 
 
+class _PackedConv2d(nn.Conv2d):
+    """For inference. On one thread torch gives 1x1 filters a slow kernel, and it lays other filters out at each call."""
+
+    packed: torch.Tensor | None = None
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        if x.ndim != 4 or not x.is_contiguous(memory_format=torch.channels_last):
+            return super().forward(x)
+        geometry = (self.padding, self.stride, self.dilation, self.groups)
+        if self.packed is None:
+            self.packed = torch.ops.mkldnn._reorder_convolution_weight(self.weight, *geometry, x.shape)
+        return torch.ops.mkldnn._convolution_pointwise(x, self.packed, self.bias, *geometry, "none", [], None)
+
+
 def _fold_batch_norms(resnet: nn.Module) -> None:
     """In timm's ResNet, convN feeds only bnN, and so does the first layer of a shortcut."""
     for module in list(resnet.modules()):
@@ -105,7 +119,10 @@ def inference_copy(model: nn.Module, device: torch.device, *, fold: bool = True)
         if parameter.ndim == 4:
             parameter.data = parameter.data.contiguous(memory_format=torch.channels_last)
     use_fast_convolutions(model)
+    packs = device.type == "cpu" and torch.backends.cpu.get_cpu_capability().startswith("AVX") and torch.backends.mkldnn.is_available()
     for module in model.modules():
         if isinstance(module, FastConv2d) and module.stride == (1, 1):
             module.fixed_weight = winograd.transform_weight(module.weight)
+        elif packs and type(module) is nn.Conv2d and module.padding_mode == "zeros" and not isinstance(module.padding, str):
+            module.__class__ = _PackedConv2d
     return model

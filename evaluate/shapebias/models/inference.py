@@ -17,7 +17,7 @@ from synthgen.errors import InputError, unknown
 from synthgen.parallel import available_cores, ordered_map
 from synthgen.progress import progress_bar
 
-CPU_BATCH_PIXELS = 4 * 224**2  # activations then stay in the cache
+CPU_BATCH_PIXELS = 8 * 224**2  # activations then stay in the cache
 GPU_BATCH_PIXELS = 128 * 224**2
 
 
