@@ -18,7 +18,7 @@ GENERATORS: dict[str, tuple[str | type[Source], str]] = {
     "atoms": ("synthgen.atoms:Atoms", "Visual atoms: nested wavy lines, with classes."),
     "coloured-fractals": ("synthgen.fractals.coloured:ColouredFractals", "Coloured fractals on a cloudy background."),
     "mix": ("synthgen.mix:Mix", "A union or blend of generators, from a recipe."),
-    "best": ("synthgen.mix:Best", "Our recipe that transferred best."),
+    "best": ("synthgen.mix:Best", "The top scorer of our search for a recipe that transfers."),
     "silhouettes": ("synthgen.silhouettes.generator:Silhouettes", "Our procedural cue-conflict stimuli."),
     "navon": ("synthgen.navon:Navon", "Large letters made of small letters."),
     "corrupt": ("synthgen.corruptions:Corruptions", "Labelled images under ImageNet-C's 19 corruptions."),

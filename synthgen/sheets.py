@@ -48,4 +48,6 @@ def preview(folder: PathLike, out: PathLike | None = None, count: int = 96) -> P
     most = max(96, MAX_SHEET_PIXELS // dataset.layout.size**2)
     if not 1 <= count <= most:
         raise InputError(f"count must be from 1 to {most} at this image size, not {count}")
-    return save_image(contact_sheet(sample(dataset, count)), out or Path(folder if is_dataset(folder) else "", "preview.png"))
+    return save_image(
+        contact_sheet(sample(dataset, count)), out or Path(folder if is_dataset(folder) else "", "preview.png")
+    )

@@ -124,5 +124,10 @@ def draw_stats(results: Sequence[dict[str, Any]], path: PathLike) -> None:
                 panels[key].barh(-place, result[key] or 0, color=colour_of(place))
                 panels[key].set(title=COLUMNS[key] + " share" * ("share" in key), yticks=[])
         panels["spectra"].set(title="median power spectrum", xlabel="cycles per image", ylabel="power")
+        for key in ("blank_share", "duplicate_share"):
+            panels[key].set_xlim(0, max(0.01, panels[key].get_xlim()[1]))
+        for axis in (panels["spectra"].xaxis, panels["spectra"].yaxis):  # the default labels need maths text
+            axis.set_major_formatter("{x:g}")
+            axis.set_minor_formatter("")
         if panels["spectra"].lines:
             figure.legend(loc="outside lower center", ncols=4)

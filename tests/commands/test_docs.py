@@ -8,6 +8,7 @@ from pathlib import Path
 
 import click
 import pytest
+
 from helpers import ROOT, succeeds
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

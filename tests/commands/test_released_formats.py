@@ -5,10 +5,10 @@ import shutil
 import h5py
 import numpy as np
 import pytest
-from helpers import ROOT
 
 import shapebias
 import synthgen
+from helpers import ROOT
 
 
 @pytest.fixture(autouse=True)

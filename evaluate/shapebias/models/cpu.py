@@ -119,10 +119,19 @@ def inference_copy(model: nn.Module, device: torch.device, *, fold: bool = True)
         if parameter.ndim == 4:
             parameter.data = parameter.data.contiguous(memory_format=torch.channels_last)
     use_fast_convolutions(model)
-    packs = device.type == "cpu" and torch.backends.cpu.get_cpu_capability().startswith("AVX") and torch.backends.mkldnn.is_available()
+    packs = (
+        device.type == "cpu"
+        and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+        and torch.backends.mkldnn.is_available()
+    )
     for module in model.modules():
         if isinstance(module, FastConv2d) and module.stride == (1, 1):
             module.fixed_weight = winograd.transform_weight(module.weight)
-        elif packs and type(module) is nn.Conv2d and module.padding_mode == "zeros" and not isinstance(module.padding, str):
+        elif (
+            packs
+            and type(module) is nn.Conv2d
+            and module.padding_mode == "zeros"
+            and not isinstance(module.padding, str)
+        ):
             module.__class__ = _PackedConv2d
     return model
