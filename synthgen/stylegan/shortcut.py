@@ -82,9 +82,9 @@ def _channel_sums(
         firsts[key] += 1
     firsts[CELLS - 1] = 1
     total: Any = np.uint32(0)
-    for key in range(2 * CELLS):
-        total += firsts[key]
-        firsts[key] = total
+    for cell in range(2 * CELLS):
+        total += firsts[cell]
+        firsts[cell] = total
     firsts[CELLS - 1] -= 1
     knots, order = np.full(channels + 2, np.inf, np.float32), np.zeros(channels + 2, np.uint32)
     for channel in range(channels):

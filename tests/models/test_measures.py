@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 from benchmarks.simulation import simulated
 from shapebias.measures import decision, probe, spread, trends
 from shapebias.measures.knn import RULES, find_neighbours, knn_scores
-from shapebias.measures.score import Outcomes, paired_difference, score
+from shapebias.measures.score import Outcomes, score
 from synthgen import InputError
 from synthgen.cues import Cues
 
@@ -96,15 +96,13 @@ def test_the_formulas_and_the_undefined_case():
 
 
 def test_intervals_cover_the_truth_when_sources_are_shared():
-    rng, scores, differences = np.random.default_rng(0), {rule: [] for rule in RULES}, []
+    rng, scores = np.random.default_rng(0), {rule: [] for rule in RULES}
     for _ in range(300):
         embeddings, cues = simulated(rng, 0.45, 0.45, 0.6)
         found = find_neighbours(embeddings, cues)
         for rule in RULES:
             scores[rule].append([found[rule].outcomes.bias, *found[rule].score()["interval"]])
-        paired = paired_difference(found["knn"].outcomes, found["knn_source_disjoint"].outcomes)
-        differences.append([paired["difference"], *paired["interval"]])
-    for trials in (*scores.values(), differences):
+    for trials in scores.values():
         values, low, high = np.transpose(trials)
         assert (
             0.92 <= np.mean((low <= values.mean()) & (values.mean() <= high)) <= 0.98

@@ -87,7 +87,7 @@ def use_fast_convolutions(model: nn.Module) -> None:
 
 
 class _PackedConv2d(nn.Conv2d):
-    """For inference. On one thread torch gives 1x1 filters a slow kernel, and it lays other filters out at each call."""
+    """For inference. On one thread torch gives 1x1 filters a slow kernel, and lays others out at each call."""
 
     packed: torch.Tensor | None = None
 
