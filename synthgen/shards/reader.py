@@ -3,6 +3,7 @@
 import copy
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
 
@@ -166,10 +167,13 @@ class Dataset:
         held = (ranks >= len(ranks) - max(1, round(share * len(ranks))))[group_of]
         return self.select(~held), self.select(held)
 
-    def _open_shard(self, number: int) -> h5py.File:
+    @contextmanager
+    def _open_shard(self, number: int) -> Iterator[h5py.File]:
+        """Through a Python file, HDF5 takes no lock, and ignores that the user may have the shard open too."""
         path = self.folder / self.manifest.shards[number].file
         try:
-            return h5py.File(path, "r", locking=False)
+            with path.open("rb") as file, h5py.File(file, "r") as shard:
+                yield shard
         except OSError as error:
             raise InputError(f"{path} can't be read ({error}): check it with `synthgen verify`") from error
 

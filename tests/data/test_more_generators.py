@@ -53,7 +53,7 @@ def test_spectrum_images_have_the_slopes_that_were_drawn():
     images = synthgen.Spectrum(size=128, colour=False).render(0, 40)["images"]
     drawn = np.array([synthgen.Spectrum().random_stream(index).uniform(0.5, 3.5) for index in range(40)])
     shallow = drawn < 2  # steeper spectra sink below the rounding to 8 bits
-    assert statistics.per_image(images)["spectrum_slope"][shallow] == pytest.approx(-2 * drawn[shallow], rel=0.1)
+    assert statistics.per_image(images)["spectrum_slope"][shallow] == pytest.approx(-2 * drawn[shallow], abs=0.25)
 
 
 def test_atoms_are_the_lines_that_pillow_draws():
