@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
@@ -24,6 +25,15 @@ TAKE_A_SEED = ("impulse_noise", "glass_blur")  # the others draw from NumPy's gl
 SEVERITIES = 5
 VERSIONS_PER_PHOTO = len(CORRUPTIONS) * SEVERITIES
 PAPER_SIZE, SMALLEST_SIZE = 224, 32
+
+
+@cache
+def _library() -> Callable[..., np.ndarray]:
+    """Its `frost` decodes a large picture at each call, at half the cost of all 19, so that is remembered."""
+    from imagecorruptions import corrupt, corruptions
+
+    corruptions.cv2 = SimpleNamespace(**vars(corruptions.cv2) | {"imread": cache(corruptions.cv2.imread)})
+    return corrupt
 
 
 class Photos(NamedTuple):
@@ -113,8 +123,7 @@ class Corruptions(Source):
         return self.even_blocks(VERSIONS_PER_PHOTO)
 
     def render(self, start: int, stop: int) -> Columns:
-        from imagecorruptions import corrupt
-
+        corrupt = _library()
         photos, versions = np.divmod(np.arange(start, stop), VERSIONS_PER_PHOTO)
         kinds, severities = np.divmod(versions, SEVERITIES)
         images = []

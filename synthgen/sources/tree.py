@@ -9,14 +9,14 @@ import zipfile
 import zlib
 from functools import cached_property
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import IO, Any
 
 import xxhash
 
 from synthgen.errors import InputError
 from synthgen.files import PathLike, cache_folder, digest_of, require_space, sha256_of, write_bytes
 
-MAX_FILE_BYTES = 2**30
+SMALL_FILE_BYTES, MAX_FILE_BYTES = 2**16, 2**30
 
 
 def _is_litter(name: str) -> bool:
@@ -101,11 +101,14 @@ class FileTree:
     def names(self) -> list[str]:
         return sorted(self._members)
 
+    def _open_plain(self, name: str) -> IO[bytes]:
+        return open(f"{self._root}/{name}", "rb")  # noqa: PTH123 - pathlib would cost as much as a small file's read
+
     def read(self, name: str) -> bytes:
         try:
-            with self._zip.open(self._members[name]) if self._is_zip else (self._root / name).open("rb") as file:
-                content = file.read(2**20)  # asking for the limit at once would reserve that much memory
-                if len(content) == 2**20:
+            with self._zip.open(self._members[name]) if self._is_zip else self._open_plain(name) as file:
+                content = file.read(SMALL_FILE_BYTES)  # asking for the limit at once would reserve that much memory
+                if len(content) == SMALL_FILE_BYTES:
                     content += file.read(MAX_FILE_BYTES)
         except (zipfile.BadZipFile, zlib.error, RuntimeError) as error:
             raise InputError(f"{name} in {self.path} can't be unpacked ({error})") from error
@@ -136,9 +139,9 @@ class FileTree:
             return sha256_of(self.path)
         hashes = []
         for name in self.names:
-            with (self.path / name).open("rb") as file:
+            with self._open_plain(name) as file:
                 digest = xxhash.xxh3_128()
-                while chunk := file.read(2**20):
+                while chunk := file.read(SMALL_FILE_BYTES):
                     digest.update(chunk)
             hashes.append((name, digest.hexdigest()))
         return digest_of(hashes)

@@ -13,10 +13,8 @@ from shapebias.measures.trends import slope_of
 from shapebias.models.sources import load_encoder
 from shapebias.studies.config import DiversityConfig
 from shapebias.studies.manifest import expand
-from shapebias.studies.runner import run_study
 from shapebias.studies.state import INDEX_NAME, failure_lines, records
 from synthgen.errors import InputError
-from synthgen.figures import figure_at
 from synthgen.files import PathLike, refuse_foreign, write_json
 from synthgen.progress import log
 from synthgen.text import aligned, slug
@@ -64,6 +62,8 @@ def _spread(data: str, config: DiversityConfig) -> dict[str, Any]:
 
 
 def _draw(result: dict[str, Any], path: Path) -> None:
+    from synthgen.figures import figure_at
+
     with figure_at(path, width=6.4, height=4.2) as figure:
         axes = figure.subplots()
         for rule, name in SLOPES.items():
@@ -79,6 +79,8 @@ def _draw(result: dict[str, Any], path: Path) -> None:
 
 
 def _slopes(data: str, config: DiversityConfig, out: Path) -> dict[str, Any]:
+    from shapebias.studies.runner import run_study
+
     shared = ("model", "epochs", "batch_size", "images", "equal_steps", "stimuli", "eval_every")
     experiment = {key: value for key in shared if (value := getattr(config, key)) is not None}
     experiment |= {"data": "data", "fraction": config.fraction_list, "figure": "fractions"}

@@ -46,11 +46,14 @@ def _message(error: Any) -> str | None:
 
 
 def train_group(jobs: Sequence[Job], device: str) -> Errors:
-    if not log.handlers:  # in a fresh process
-        log.addHandler(logging.StreamHandler())
-        log.setLevel(logging.INFO)
     placed = [replace(job, execution=replace(job.execution, device=device)) for job in jobs]
     return [_message(result) for result in train_together(placed, wait=True)]
+
+
+def _train_in_worker(jobs: Sequence[Job], device: str) -> Errors:
+    log.addHandler(logging.StreamHandler())
+    log.setLevel(logging.INFO)
+    return train_group(jobs, device)
 
 
 def _on_devices(groups: list[list[Job]], devices: Sequence[str]) -> Iterator[Errors]:
@@ -65,7 +68,7 @@ def _on_devices(groups: list[list[Job]], devices: Sequence[str]) -> Iterator[Err
     def in_a_process(group: list[Job]) -> Errors:
         device = free.get()
         try:
-            return list(ordered_map(train_group, [(group, device)], 1, processes=True)).pop()
+            return list(ordered_map(_train_in_worker, [(group, device)], 1, processes=True)).pop()
         except Exception as error:  # the process died, as when it runs out of memory
             return [_message(error)] * len(group)
         finally:
@@ -78,7 +81,7 @@ def _on_devices(groups: list[list[Job]], devices: Sequence[str]) -> Iterator[Err
 def _on_slurm(groups: list[list[Job]], device: str, slurm: Slurm) -> Iterator[Errors]:
     for start in range(0, len(groups), MOST_JOBS):
         array = groups[start : start + MOST_JOBS]
-        for group, result in zip(array, slurm.map(train_group, [(group, device) for group in array]), strict=True):
+        for group, result in zip(array, slurm.map(_train_in_worker, [(group, device) for group in array]), strict=True):
             yield [str(result)] * len(group) if isinstance(result, InputError) else result
 
 
