@@ -1,5 +1,6 @@
 """What both programs share: one-line errors, and options made from a config's fields."""
 
+import errno
 import functools
 import logging
 import re
@@ -32,7 +33,7 @@ class Command(click.Command):
 
     def invoke(self, ctx: click.Context) -> Any:
         log = logging.getLogger("shapebias")
-        log.handlers[:] = [_AboveBars()]
+        log.handlers[:] = [_AboveBars() if sys.stderr.isatty() else logging.StreamHandler(sys.stderr)]
         log.setLevel(logging.INFO)
         log.propagate = False
         try:
@@ -44,7 +45,8 @@ class Command(click.Command):
         except BrokenPipeError:
             raise
         except (InputError, OSError) as error:
-            raise click.ClickException(" ".join(str(error).splitlines())) from error
+            fix = ": free some space, and run the command again" * (getattr(error, "errno", None) == errno.ENOSPC)
+            raise click.ClickException(" ".join(str(error).splitlines()) + fix) from error
         except (MemoryError, RuntimeError) as error:
             if not isinstance(error, MemoryError) and not re.search(
                 "out of memory|allocate memory|bad_alloc", str(error)
