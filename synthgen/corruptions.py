@@ -29,7 +29,7 @@ PAPER_SIZE, SMALLEST_SIZE = 224, 32
 
 @cache
 def _library() -> Callable[..., np.ndarray]:
-    """Its `frost` decodes a large picture at each call, at half the cost of all 19, so that is remembered."""
+    """Its `frost` decodes a large picture at each call, so that is remembered."""
     from imagecorruptions import corrupt, corruptions
 
     corruptions.cv2 = SimpleNamespace(**vars(corruptions.cv2) | {"imread": cache(corruptions.cv2.imread)})

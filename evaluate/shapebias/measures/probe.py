@@ -49,7 +49,7 @@ def converged_probe(train: Labelled, val: Labelled, classes: int) -> float:
     scale = torch.where(deviation > 1e-6 * deviation.max(), 1 / deviation, 0)
     standardised = (train.features - mean).mul_(scale)
 
-    # The same problem in the basis where its curvature at zero is 1, which L-BFGS solves in a tenth of the steps.
+    # The same problem in the basis where its curvature at zero is 1, so that L-BFGS needs few steps.
     variances, axes = (
         part.to(mean.device) for part in torch.linalg.eigh((standardised.T @ standardised / count).cpu())
     )

@@ -22,7 +22,7 @@ from synthgen.progress import log
 
 PROJECTION_WIDTH = 128
 EAGER_STEPS = 3  # cuDNN picks its kernels and Adam makes its state before a graph can be captured
-# Compiling takes a minute or two and saves under a millisecond in a step of 128 views at 64 px.
+# An estimate, not yet measured: a minute or two to compile, and under 1 ms saved in a step of 128 views at 64 px.
 PIXELS_WORTH_COMPILING = 120_000 * 128 * 64**2
 
 
