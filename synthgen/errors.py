@@ -1,6 +1,6 @@
 """The error that users are meant to read."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from difflib import get_close_matches
 from importlib.util import find_spec
 
@@ -15,6 +15,12 @@ def unknown(what: str, name: object, known: Iterable[object]) -> InputError:
     nearest = get_close_matches(str(name), names, n=1, cutoff=0.5)
     hint = f"did you mean {nearest[0]!r}?" if nearest else f"choose from {', '.join(names[:30])}"
     return InputError(f"unknown {what} {name!r}: {hint}")
+
+
+def require_keys(keys: Iterable[str], known: Collection[str]) -> None:
+    for key in keys:
+        if key not in known:
+            raise unknown("key", key, known)
 
 
 def require_extra(module: str, package: str, feature: str) -> None:

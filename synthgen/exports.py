@@ -10,8 +10,8 @@ from urllib.parse import quote
 import numpy as np
 from PIL import Image
 
-from synthgen.errors import InputError, unknown
-from synthgen.files import PathLike, read_json, require_space, sole_writer, write_json
+from synthgen.errors import unknown
+from synthgen.files import PathLike, read_json, require_empty, require_space, sole_writer, write_json
 from synthgen.parallel import available_cores, ordered_map
 from synthgen.progress import log, progress_bar
 from synthgen.shards.reader import UNLABELLED, Dataset
@@ -69,8 +69,7 @@ def export(source: DatasetLike, out: PathLike, format: str = "imagefolder") -> P
     if (out / RECORD_NAME).is_file() and read_json(out / RECORD_NAME) == record:
         log.info(f"{out} is already done")
         return out
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise InputError(f"{out} holds something other than this export: choose another --out")
+    require_empty(out, "this export")
 
     layout = dataset.layout
     labels = dataset.column("labels") if "labels" in dataset.column_names else np.full(len(dataset), UNLABELLED)

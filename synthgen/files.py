@@ -104,6 +104,12 @@ def refuse_foreign(folder: Path, markers: Iterable[str], what: str) -> None:
         raise InputError(f"{folder} holds something other than {what}: choose another --out")
 
 
+def require_empty(folder: Path, what: str) -> None:
+    """For an output that is renamed into place whole, which even a hidden file would block."""
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise InputError(f"{folder} holds something other than {what}: choose another --out")
+
+
 @contextmanager
 def sole_writer(folder: Path, *, wait: bool = False) -> Iterator[None]:
     """Hold a folder's lock, which the system frees if we are killed, and clear what a killed writer left."""

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from synthgen.errors import InputError, unknown
+from synthgen.errors import InputError, require_keys
 from synthgen.files import named_toml, read_toml
 from synthgen.generator import Columns, Generator
 from synthgen.registry import source_from
@@ -46,8 +46,7 @@ def read_recipe(path: Path, size: int) -> tuple[list[Part], int]:
     """The parts, and how many images of their union each result blends."""
     recipe = read_toml(path)
     try:
-        for key in recipe.keys() - {"parts", "blend"}:
-            raise unknown("key", key, ["parts", "blend"])
+        require_keys(recipe, ["parts", "blend"])
         tables = recipe.get("parts")
         if (
             not isinstance(tables, list)

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import MISSING, dataclass, field, fields
 from typing import Any, Self, get_args, get_type_hints
 
-from synthgen.errors import InputError, unknown
+from synthgen.errors import InputError, require_keys, unknown
 
 MAX_SEED = 2**32 - 1
 
@@ -84,9 +84,7 @@ class Settings:
             raise InputError(f"expected a table of keys and values, not {values!r}")
         values = {key.replace("-", "_"): value for key, value in values.items()}
         defaults = {item.name: item.default for item in fields(cls)}
-        for key in values:
-            if key not in defaults:
-                raise unknown("key", key, defaults)
+        require_keys(values, defaults)
         for key, default in defaults.items():
             if default is MISSING and key not in values:
                 raise InputError(f"the key {key!r} is missing")

@@ -11,13 +11,12 @@ import numpy as np
 
 from shapebias.evaluation.result import RESULT_NAME, Evaluation, evaluate
 from shapebias.measures.knn import RULES
-from shapebias.measures.score import Outcomes, paired_difference
+from shapebias.measures.score import FORMULAS, Outcomes, paired_difference
 from synthgen.errors import InputError
 from synthgen.files import read_json
 from synthgen.settings import differences
 
 SHARED_PROTOCOL = ("size", "found", "k", "names_checksum", "pixels_checksum")
-FORMULAS = ("shape_bias", "shape_bias_union")
 
 Result = dict[str, Any]
 

@@ -18,6 +18,7 @@ from scipy.special import stdtrit
 from synthgen.cues import Cues
 
 CONFIDENCE = 0.95
+FORMULAS = ("shape_bias", "shape_bias_union")
 
 
 def ratio(part: float, whole: float) -> float | None:

@@ -6,7 +6,7 @@ import safetensors.torch
 
 from shapebias.runs import Run
 from synthgen.errors import InputError
-from synthgen.files import PathLike, read_json, whole_file, write_json
+from synthgen.files import PathLike, read_json, require_empty, whole_file, write_json
 
 
 def export(run: PathLike | Run, out: PathLike | None = None, epoch: int | None = None) -> Path:
@@ -32,8 +32,7 @@ def export(run: PathLike | Run, out: PathLike | None = None, epoch: int | None =
         "weights_checksum"
     ]:
         return out
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise InputError(f"{out} holds something other than this export: choose another --out")
+    require_empty(out, "this export")
     with whole_file(out.resolve()) as partial:
         write_json(partial / "config.json", config)
         (partial / "model.safetensors").write_bytes(safetensors.torch.save(encoder.model.state_dict()))

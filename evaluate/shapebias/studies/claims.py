@@ -8,6 +8,7 @@ from math import inf, isfinite, nan
 from statistics import fmean
 from typing import Any, NamedTuple
 
+from shapebias.measures.score import FORMULAS
 from shapebias.measures.trends import Estimate, mean_of, rank_correlation, slope_of
 from shapebias.studies.state import Record
 
@@ -29,7 +30,6 @@ CLAIMS = (
 )
 REAL, SHADERS = "tiny-imagenet", "shaders"
 BIAS_ORDER = ("random", "fractals", SHADERS, "oriented", "sparse", "high-freq")
-FORMULAS = ("shape_bias", "shape_bias_union")
 # What the paper predicts of a comparison. It calls a gap of 0.011 "very slim".
 ABOVE, BELOW, NO_RISE, FLAT, UNRELATED = (0, inf), (-inf, 0), (-inf, 0.02), (-0.02, 0.02), (-inf, 0.8)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from shapebias.training.config import Execution, Job, Monitoring, TrainConfig
-from synthgen.errors import InputError, unknown
+from synthgen.errors import InputError, require_keys, unknown
 from synthgen.files import PathLike, digest_of, named_toml, read_toml
 from synthgen.generator import Generator
 from synthgen.registry import generator_class, source_from
@@ -114,12 +114,6 @@ def _split(table: Table, kind: type[Heading], name: str) -> tuple[Any, Table]:
     return kind(**({"title": name} | own)), values
 
 
-def _require_keys(table: Table, known: Iterable[str]) -> None:
-    for key in table:
-        if key not in known:
-            raise unknown("key", key, known)
-
-
 def _overlaid(base: Table, overlay: Table) -> Table:
     """Tables merge. A dataset that names a new generator or source keeps only its title."""
     merged = (
@@ -153,7 +147,7 @@ class _Expander:
                 written = self.tables["generated"] | written
             source_from(written)
         else:
-            _require_keys(written, ["generator", "source", *Heading.__dataclass_fields__])
+            require_keys(written, ["generator", "source", *Heading.__dataclass_fields__])
             if not isinstance(written.get("source"), str):
                 raise InputError("it needs a `generator`, or a `source` that is a path or a name")
         self.datasets[name] = DataSpec(heading, self._located(written), digest_of([name, written])[:12])
@@ -175,7 +169,7 @@ class _Expander:
         values = {key.replace("-", "_"): value for key, value in self.tables["defaults"].items()} | own
         if given := values.keys() & Execution.__dataclass_fields__.keys():
             raise InputError(f"{min(given)} belongs to the machine, not the study: give it on the command line")
-        _require_keys(
+        require_keys(
             values, ["data", *TrainConfig.__dataclass_fields__, *Monitoring.__dataclass_fields__, *heading.to_dict()]
         )
         if "data" not in values:
@@ -213,7 +207,7 @@ def expand(
         raise InputError(f"seeds must be from 1 to {MAX_RUNS:,}, not {seeds}")
     scale = scale or next(iter(scales), None)
     heading, manifest = _split(_overlaid(manifest, _table(scales.get(scale or "", {}), "a scale")), StudyHeading, name)
-    _require_keys(manifest, [*SECTIONS, *heading.to_dict()])
+    require_keys(manifest, [*SECTIONS, *heading.to_dict()])
     expander, experiments = _Expander(manifest, base, seeds), {}
     for section in ("datasets", "experiments"):
         for key, table in expander.tables[section].items():

@@ -7,7 +7,7 @@ from typing import Any, Self
 from shapebias.evaluation.config import Measuring
 from shapebias.models.names import RESNETS, TIMM_PREFIX, check_model_name
 from shapebias.training.schemes import SCHEMES, STEPS, steps_of
-from synthgen.errors import InputError, unknown
+from synthgen.errors import InputError, require_keys
 from synthgen.files import PathLike
 from synthgen.generator import MAX_IMAGES, MAX_SIZE
 from synthgen.settings import MAX_SEED, Settings, option
@@ -117,9 +117,7 @@ class Job:
         kinds = (TrainConfig, Monitoring, Execution)
         known = [name for kind in kinds for name in kind.__dataclass_fields__]
         values: Mapping[str, Any] = {key.replace("-", "_"): value for key, value in settings.items()}
-        for key in values:
-            if key not in known:
-                raise unknown("key", key, known)
+        require_keys(values, known)
         configs: list[Any] = [
             kind(**{key: values[key] for key in kind.__dataclass_fields__ if key in values}) for kind in kinds
         ]
