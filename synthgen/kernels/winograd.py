@@ -12,6 +12,7 @@ import torch
 
 from synthgen.kernels.jit import inlined, kernel, parallel_kernel
 from synthgen.kernels.simd import Lanes, load, store
+from synthgen.kernels.threads import use_torchs_threads
 
 LANES = 16
 INPUT = np.array([
@@ -100,10 +101,10 @@ def _transform_in_parallel(images: np.ndarray, tiles: np.ndarray, matrix: np.nda
 
 def _transform(images: torch.Tensor, tiles: torch.Tensor, matrix: np.ndarray, halo: int, *, gather: bool) -> None:
     arguments = (images.detach().numpy(), tiles.numpy(), np.ascontiguousarray(matrix), halo, gather)
-    if (threads := torch.get_num_threads()) == 1:
+    if torch.get_num_threads() == 1:
         _transform_images(*arguments, 0, len(images))
     else:
-        numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
+        use_torchs_threads()
         _transform_in_parallel(*arguments)
 
 

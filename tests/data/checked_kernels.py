@@ -99,12 +99,24 @@ def convolve():
         winograd.convolve(x, winograd.transform_weight(torch.ones(32, 16, 3, 3))).sum().backward()
 
 
+def augment():
+    import torch
+
+    from shapebias.data.augment import Augmentation
+
+    rng = np.random.default_rng(0)
+    for side, size, channels in [(8, 8, 1), (9, 64, 3), (100, 8, 3), (33, 31, 1)]:
+        augmentation = Augmentation("simclr", side, size, least_crop=0.001)
+        images = torch.zeros(200, side, side, channels, dtype=torch.uint8)
+        augmentation.normalised(images, torch.from_numpy(augmentation.draw(rng, 200)), torch.ones(2, 3))
+
+
 def kernels_that_never_ran():
-    for found in pkgutil.walk_packages(s.__path__, "synthgen."):
-        for name, value in vars(importlib.import_module(found.name)).items():
+    for module in ["shapebias.data.fused", *(found.name for found in pkgutil.walk_packages(s.__path__, "synthgen."))]:
+        for name, value in vars(importlib.import_module(module)).items():
             is_kernel = isinstance(value, type(kernel(check_the_checks))) and "inline" not in value.targetoptions
             if is_kernel and not value.signatures:
-                yield f"{found.name}.{name}"
+                yield f"{module}.{name}"
 
 
 if __name__ == "__main__":
@@ -115,4 +127,5 @@ if __name__ == "__main__":
     with np.errstate(all="ignore"):
         feed_values_that_no_integer_holds()
     convolve()
+    augment()
     assert not list(kernels_that_never_ran()), list(kernels_that_never_ran())

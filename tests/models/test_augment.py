@@ -1,3 +1,7 @@
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import scipy.ndimage
@@ -5,11 +9,13 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import ks_2samp, kstest
+from timm.data.mixup import cutmix_bbox_and_lam
 from torchvision.transforms import RandomResizedCrop
 from torchvision.transforms.v2 import functional as tv
 
 from shapebias.data import transforms
 from shapebias.data.augment import Augmentation, draw_boxes, jitter_slots
+from shapebias.data.mixing import Mixing
 from shapebias.data.schemes import STEPS
 
 IMAGES = torch.rand(6, 3, 32, 32, generator=torch.Generator().manual_seed(0))
@@ -87,3 +93,60 @@ def test_each_copy_of_an_image_gets_its_own_draw_at_the_stated_rate(step):
     assert len(views.flatten(1).unique(dim=0)) >= {"flip": 2, "grey": 2, "sobel": 2, "rotate": 4, "shift": 25}.get(
         step, 150
     )
+
+
+@given(
+    seeds,
+    st.sampled_from(["none", "shift+grey", "crop-flip", "baradad", "simclr", "blur+jitter+flip"]),
+    st.sampled_from([(32, 16, 3), (32, 32, 1), (33, 9, 3), (8, 50, 3), (100, 8, 1)]),
+)
+def test_the_fused_kernel_gives_the_views_of_the_plain_steps(seed, scheme, shape):
+    (side, size, channels), rng = shape, np.random.default_rng(seed)
+    images = torch.from_numpy(rng.integers(256, size=(8, side, side, channels), dtype=np.uint8))
+    augmentation, mean, std = Augmentation(scheme, side, size, strength=1.0), [0.1, 0.5, 0.7], [0.5, 1.0, 2.0]
+    draws = torch.from_numpy(augmentation.draw(rng, 8))
+    found = augmentation.normalised(images, draws, floats([mean, std]))
+    assert found.is_contiguous(memory_format=torch.channels_last)  # as only the kernel lays it out
+    assert_same(found, tv.normalize(augmentation(images, draws), mean, std))
+
+
+@given(seeds, st.floats(0.1, 0.9))
+def test_no_crop_is_smaller_than_asked(seed, least):
+    areas = draw_boxes(np.random.default_rng(seed), 500, 200, "crop", least)[:, 2:].prod(1) / 200**2
+    assert areas.min() == pytest.approx(least, abs=0.03)
+
+
+@given(seeds, st.sampled_from([(0.8, 0), (0, 1.0), (0.2, 1.0)]), st.integers(2, 7))
+def test_a_mixed_label_is_each_images_share_of_the_pixels(seed, alphas, count):
+    mixing = Mixing(*alphas, size=12, classes=count)
+    views = torch.arange(count).float()[:, None, None, None].expand(-1, 3, 12, 12)  # each is flat, at its label
+    draws = torch.from_numpy(mixing.draw(np.random.default_rng(seed), count))
+    mixed, targets = mixing(views, torch.arange(count), draws)
+    assert_same(targets @ torch.arange(count).float(), mixed.mean((1, 2, 3)))
+    assert_same(targets.sum(1), torch.ones(count))
+    if not alphas[0]:
+        assert torch.equal(mixed, mixed.round())
+    if not alphas[1]:
+        assert mixed.flatten(1).std(1).max() < 1e-5
+
+
+def test_mixing_is_drawn_as_timm_draws_it():
+    np.random.seed(0)
+    expected = [1 - cutmix_bbox_and_lam((224, 224), np.random.beta(1.0, 1.0))[1] for _ in range(3000)]
+    boxes = Mixing(0, 1.0, 224, 2).draw(np.random.default_rng(0), 3000)[:, 1:]
+    assert ks_2samp((boxes[:, 2:] - boxes[:, :2]).prod(1) / 224**2, expected).pvalue > 0.01
+    shares = Mixing(0.4, 1.0, 224, 2).draw(np.random.default_rng(0), 3000)[:, 0]
+    assert (shares == 1).mean() == pytest.approx(0.5, abs=0.03)
+    assert kstest(shares[shares < 1], "beta", (0.4, 0.4)).pvalue > 0.01
+
+
+def test_the_fused_kernel_leaves_torch_its_number_of_threads():
+    program = """
+import torch
+from shapebias.data.augment import Augmentation
+draws = torch.tensor([[0.0, 0, 8, 8]])
+Augmentation("none", 8, 8).normalised(torch.zeros(1, 8, 8, 3, dtype=torch.uint8), draws, torch.ones(2, 3))
+print(torch.get_num_threads())
+"""
+    environment = os.environ | {"OMP_NUM_THREADS": "1", "NUMBA_NUM_THREADS": "3"}
+    assert subprocess.check_output([sys.executable, "-c", program], env=environment, text=True) == "1\n"

@@ -11,13 +11,20 @@ import numpy as np
 import torch
 from numpy.random import Generator
 
-from shapebias.data import transforms
+from shapebias.data import fused, transforms
 from shapebias.data.schemes import FRAMINGS, SHIFT_MARGIN, steps_of
+from synthgen.kernels.threads import use_torchs_threads
 
-CROP_AREAS, CROP_RATIO, CROP_TRIES = (0.08, 1.0), 4 / 3, 10
+LEAST_CROP, CROP_RATIO, CROP_TRIES = 0.08, 4 / 3, 10
 BLUR_SIGMAS, NO_BLUR = (0.1, 2.0), 0.01
 NOISE_DEVIATION = 0.1
 CUTOUT_SHARE = 0.5
+FUSED_STEPS: dict[object, int] = {
+    transforms.flip: fused.FLIP,
+    transforms.grey: fused.GREY,
+    transforms.jitter: fused.JITTER,
+    transforms.blur: fused.BLUR,
+}
 
 Draw = Callable[[Generator, int], np.ndarray]  # (stream, views) -> (views, parameters)
 Apply = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
@@ -27,11 +34,11 @@ def _chance(rng: Generator, count: int, probability: float = 0.5) -> np.ndarray:
     return rng.random((count, 1)) < probability
 
 
-def draw_boxes(rng: Generator, count: int, side: int, framing: str | None) -> np.ndarray:
+def draw_boxes(rng: Generator, count: int, side: int, framing: str | None, least: float = LEAST_CROP) -> np.ndarray:
     """Top, left, height and width. Crops follow torchvision: the first of ten tries that fits, or else the whole."""
     extents = np.full((count, 2), round(side / SHIFT_MARGIN) if framing == "shift" else side)
     if framing == "crop":
-        areas = rng.uniform(*CROP_AREAS, (count, CROP_TRIES, 1)) * side**2
+        areas = rng.uniform(least, 1, (count, CROP_TRIES, 1)) * side**2
         ratios = np.exp(rng.uniform(-1, 1, (count, CROP_TRIES, 1)) * math.log(CROP_RATIO))
         tries = np.concatenate([np.rint(np.sqrt(areas * ratios ** [-1, 1])).astype(int), extents[:, None]], 1)
         extents = tries[np.arange(count), (tries <= side).all(2).argmax(1)]
@@ -95,15 +102,25 @@ def _operations(step: str, size: int, strength: float) -> list[tuple[Draw, Apply
 class Augmentation:
     """Takes stored images of `side` pixels to views of `size` pixels."""
 
-    def __init__(self, scheme: str, side: int, size: int, strength: float = 0.5) -> None:
+    def __init__(
+        self, scheme: str, side: int, size: int, strength: float = 0.5, least_crop: float = LEAST_CROP
+    ) -> None:
         steps = steps_of(scheme)
         framing = next((step for step in steps if step in FRAMINGS), None)
         self._operations: list[tuple[Draw, Apply]] = [
-            (partial(draw_boxes, side=side, framing=framing), partial(transforms.resized_crop, size=size)),
+            (
+                partial(draw_boxes, side=side, framing=framing, least=least_crop),
+                partial(transforms.resized_crop, size=size),
+            ),
             *(operation for step in steps if step != framing for operation in _operations(step, size, strength)),
         ]
         self._widths = [draw(np.random.default_rng(0), 1).shape[1] for draw, _ in self._operations]
-        self.width = sum(self._widths)
+        self.size, self.width = size, sum(self._widths)
+        later = [apply for _, apply in self._operations[1:]]
+        self._fused_steps = None
+        if FUSED_STEPS.keys() >= set(later):
+            codes = np.array([FUSED_STEPS[apply] for apply in later], np.int64)
+            self._fused_steps = np.c_[codes, np.cumsum(self._widths)[:-1]]
 
     def draw(self, rng: Generator, views: int) -> np.ndarray:
         """(views, width) float32."""
@@ -115,3 +132,14 @@ class Augmentation:
         for (_, apply), parameters in zip(self._operations, draws.split(self._widths, 1), strict=True):
             x = apply(x, parameters).expand(-1, 3, -1, -1)
         return x
+
+    def normalised(self, images: torch.Tensor, draws: torch.Tensor, statistics: torch.Tensor) -> torch.Tensor:
+        """The views, less the first row of the (2, 3) `statistics` and divided by the second."""
+        if self._fused_steps is None or images.device.type != "cpu" or torch.compiler.is_compiling():
+            mean, deviation = statistics[:, :, None, None]
+            return (self(images, draws) - mean) / deviation
+        views, radius = torch.empty(len(images), self.size, self.size, 3), transforms.blur_kernel_size(self.size) // 2
+        use_torchs_threads()
+        parameters = draws.contiguous().numpy()
+        fused.augment(images.numpy(), parameters, self._fused_steps, radius, statistics.numpy(), views.numpy())
+        return views.permute(0, 3, 1, 2)
