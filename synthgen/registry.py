@@ -1,11 +1,13 @@
 """The generators by name. Each is imported when it is asked for, which keeps `--help` quick."""
 
+import inspect
 import pkgutil
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from synthgen.source import Generator, Source
 from synthgen.support.errors import InputError, unknown
+from synthgen.support.user_code import class_in_file, is_in_a_file
 
 Registered = TypeVar("Registered", bound=type[Source])
 
@@ -38,6 +40,12 @@ def register(generator: Registered) -> Registered:
 
 
 def generator_class(name: str) -> type[Source]:
+    """By its name in the registry, or as FILE.py:Class."""
+    if is_in_a_file(name):
+        own = class_in_file(name)
+        if not issubclass(own, Source) or inspect.isabstract(own) or not hasattr(own, "name"):
+            raise InputError(f"{name} is not a generator: subclass synthgen.Generator, with a `name` and `render`")
+        return own
     if not isinstance(name, str) or name not in GENERATORS:
         raise unknown("generator", name, GENERATORS)
     found = GENERATORS[name][0]

@@ -14,6 +14,7 @@ from synthgen.source import Columns, DeviceGenerator, Generator
 from synthgen.support.errors import InputError, require_keys
 from synthgen.support.files import named_toml, read_toml
 from synthgen.support.settings import Settings, option
+from synthgen.support.user_code import beside
 
 BLOCK_PIXELS = 1200 * 64**2
 MAX_PARTS = 100
@@ -56,7 +57,8 @@ def read_recipe(path: Path, size: int) -> tuple[list[Part], int]:
             share = Share(**{key: table.pop(key) for key in ("weight", "blend") if key in table})
             if fixed := table.keys() & {"n", "seed", "size"}:
                 raise InputError(f"a part can't set {min(fixed)!r}: the command does")
-            generator = source_from(table | {"size": size})
+            located = {key: beside(value, path.parent) for key, value in table.items()}
+            generator = source_from(located | {"size": size})
             if not isinstance(generator, Generator) or isinstance(generator, _Mixture):
                 raise InputError(f"{generator.name} can't be a part: use generators of synthetic images")
             parts.append(Part(generator, share))

@@ -73,8 +73,7 @@ class Inputs:
         if "generator" in table:
             with suppress(InputError):  # as from a recipe that is gone
                 source = source_from(spec.table)
-                table |= {"revision": source.revision}
-                table |= {"code": source.code()}
+                table |= {"generator": source.name, "revision": source.revision, "code": source.code()}
         return Stamp(digest_of(table)[:12], absent)
 
     def stamp(self, name: str) -> Stamp:
