@@ -27,11 +27,10 @@ $(DEV_INSTALLED): pyproject.toml | $(BIN)/pip
 	touch $@ $(INSTALLED)
 
 demo: $(INSTALLED)
-	$(BIN)/synthgen stylegan --prior oriented --n 2000 --out demo/data
-	$(BIN)/synthgen preview demo/data --out demo/contact-sheet.png
-	$(BIN)/shapebias train --data demo/data --model resnet18 --epochs 3 --stimuli procedural --out demo/run
-	$(BIN)/shapebias eval demo/run --stimuli procedural --out demo/evaluation
-	@echo "See demo/contact-sheet.png, demo/run/curves.png and demo/evaluation/neighbours.png"
+	$(BIN)/synthgen stylegan --prior oriented --n 8000 --out demo/oriented
+	$(BIN)/synthgen preview demo/oriented --out demo/oriented.png
+	$(BIN)/synthgen silhouettes --n 5120 --seed 1 --out demo/silhouettes
+	$(BIN)/shapebias score demo/oriented --downstream demo/silhouettes --stimuli procedural --steps 800 --out demo/score
 
 test: $(DEV_INSTALLED)
 	$(BIN)/ruff check .

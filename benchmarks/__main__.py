@@ -19,10 +19,12 @@ GROUPS = {
     "probe": "evaluation:probe",
     "commands": "evaluation:commands",
     "training": "training:speed",
+    "score": "scoring:speed",
 }
 ON_REQUEST = {
     "agreement": "training:agreement",
     "coverage": "evaluation:coverage",
+    "ranking": "scoring:ranking",
     "scale": "data:scale",
     "winograd": "winograd:on_and_off",
 }
@@ -30,10 +32,12 @@ ON_REQUEST = {
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("groups", nargs="*", help=f"{', '.join(GROUPS)}; and only when named, {', '.join(ON_REQUEST)}")
 parser.add_argument("--large", action="store_true", help="full-size inputs")
-parser.add_argument("--stimuli", default="procedural", help="for the evaluation group")
+parser.add_argument("--stimuli", default="procedural", help="for the evaluation, score and ranking groups")
 parser.add_argument(
-    "--downstream", help="a labelled dataset for the probe and agreement groups; silhouettes without it"
+    "--downstream", help="a labelled dataset to probe; without it, silhouettes, or for the ranking tiny-imagenet"
 )
+parser.add_argument("--out", type=lambda text: Path(text).absolute(), help="a folder that keeps the ranking's runs")
+parser.add_argument("--device", default="auto", help="for the ranking: one or more, with commas between")
 options = parser.parse_args()
 if unknown := set(options.groups) - {*GROUPS, *ON_REQUEST}:
     parser.error(f"unknown group {min(unknown)}")

@@ -103,7 +103,9 @@ def speed(options):
                     synthgen.open_dataset(data).images(slice(128)),
                     augmentation.draw(np.random.default_rng(0), 128),
                 )
-                cost = min(timed(augmentation, *map(torch.from_numpy, batch))[0] for _ in range(5))
+                statistics = torch.tensor([IMAGENET_MEAN, IMAGENET_STD])
+                tensors = [*map(torch.from_numpy, batch), statistics]
+                cost = min(timed(augmentation.normalised, *tensors)[0] for _ in range(5))
                 row("  augmenting a batch", cost, note=f"{cost / (resident / count * 64):.1%} of a step")
 
 

@@ -5,7 +5,7 @@ import functools
 import io
 import logging
 import sys
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Mapping
 from dataclasses import MISSING
 from pathlib import Path
 from typing import Any
@@ -103,3 +103,9 @@ def options_of(*configs: type[Settings], skip: Container[str] = ()) -> Callable[
         return command
 
     return decorate
+
+
+def given_options(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Without those that the user left at their defaults, which must not override a recipe."""
+    source_of = click.get_current_context().get_parameter_source
+    return {name: value for name, value in values.items() if source_of(name) != click.core.ParameterSource.DEFAULT}

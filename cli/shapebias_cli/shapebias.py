@@ -9,9 +9,10 @@ import click
 
 import shapebias
 from shapebias.evaluation.config import EvalConfig
-from shapebias.studies.config import DiversityConfig
+from shapebias.studies.config import DiversityConfig, ScoreConfig
 from shapebias.training.config import Execution, Monitoring, TrainConfig
-from shapebias_cli.common import CONTEXT, JSON, PATH, Program, options_of
+from shapebias.training.recipes import DEFAULT_RECIPE
+from shapebias_cli.common import CONTEXT, JSON, PATH, Program, given_options, options_of, slurm_options
 from shapebias_cli.study import study
 from synthgen.support.version import VERSION
 
@@ -29,14 +30,38 @@ def main() -> None:
 @options_of(TrainConfig, Monitoring, Execution)
 @main.command()
 @DATA
+@click.option("--recipe", default=DEFAULT_RECIPE, help="paper, quick, baradad or a TOML file. Options override it.")
 @click.option("--out", type=PATH, help="Run folder.  [default: under runs/]")
 def train(data: str, out: Path | None, **settings: Any) -> None:
-    """Train a model, logging its shape bias from epoch 0 on."""
+    """Train a model, logging its shape bias from epoch 0 on.
+
+    The defaults that are shown are those of the paper recipe.
+    """
     from shapebias.runs.curves import in_words
 
-    run = shapebias.train(data, out, **settings)
+    run = shapebias.train(data, out, **given_options(settings))
     if os.environ.get("RANK", "0") == "0":  # under torchrun, the leader speaks for all
         click.echo(f"{run.folder}: {in_words(run.metrics()[-1])}")
+
+
+@options_of(ScoreConfig, Execution)
+@main.command()
+@click.argument("datasets", metavar="DATASET...", nargs=-1, required=True)
+@click.option("--out", type=PATH, help="Folder for the runs and the plot.  [default: studies/score]")
+@JSON
+@slurm_options
+def score(datasets: tuple[str, ...], out: Path | None, as_json: bool, **settings: Any) -> None:
+    """Say how good datasets are to pre-train on, in about two minutes each.
+
+    DATASET is a dataset, an image folder or archive, a name such as tiny-imagenet, a recipe for `synthgen mix`, or a
+    generator: fractals, stylegan-oriented, dead-leaves:leaves=squares or FILE.py:Class.
+    With --json, each gets one line, in the order given.
+    """
+    from shapebias.studies.scoring.score import ranked
+    from shapebias.studies.scoring.table import ranking_table
+
+    ranking = ranked(datasets, out, **settings)
+    click.echo("\n".join(map(json.dumps, ranking.to_json())) if as_json else ranking_table(ranking))
 
 
 @options_of(EvalConfig)

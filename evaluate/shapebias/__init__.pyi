@@ -18,6 +18,7 @@ from .studies.diversity import diversity as diversity
 from .studies.manifest import load_study as load_study
 from .studies.report import write_report as write_report
 from .studies.runner import run_study as run_study
+from .studies.scoring.score import score as score
 from .studies.state import study_status as study_status
 from .training.config import Execution as Execution
 from .training.config import Job as Job

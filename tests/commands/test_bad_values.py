@@ -13,7 +13,8 @@ from synthgen.registry import GENERATORS
 BAD = {click.INT: ["0", "-7", "9" * 30, "sevn"], click.FLOAT: ["0", "-7", "1e300", "nan"], click.STRING: ["nonsens"]}
 # Zero has a meaning for these, and so may be accepted.
 ZERO_IS_VALID = (
-    "seed epochs epoch fold version layer weight_decay strength min_fill min_variant_fill noise_strength bias_range"
+    "seed epochs epoch fold version layer weight_decay strength min_fill min_variant_fill noise_strength bias_range "
+    "label_smoothing mixup cutmix momentum warmup"
 )
 SMALL = {
     "stylegan": "--prior sparse --n 2 --size 8",
@@ -35,6 +36,7 @@ LINES = [
     "shapebias diversity --data DATA --encoder pixels --model timm:test_vit --epochs 1 --stimuli DATA "
     "--fractions 0.5,1 --images 32",
     "shapebias study run study.toml",
+    "shapebias score DATA --downstream DATA --stimuli none --steps 1 --images 16 --probe-images 32",
 ]
 
 

@@ -287,7 +287,7 @@ def test_weight_decay_spares_norms_biases_and_position_embeddings(leaves, model)
     for values in trainer.model.parameters():
         values.data.fill_(1)
         values.grad = torch.zeros_like(values)
-    trainer.optimiser.inner.step()
+    trainer.optimiser.step(torch.ones(()))
     layers = [layer for layer in trainer.model.modules() if isinstance(layer, torch.nn.Linear | torch.nn.Conv2d)]
     decayed = {id(layer.weight) for layer in layers}
     assert all(values.mean() == (0.5 if id(values) in decayed else 1) for values in trainer.model.parameters())

@@ -11,6 +11,7 @@ import shapebias
 import synthgen
 from helpers import TINY, train, trainer_of
 from shapebias.training import acceleration, checkpoints
+from shapebias.training.config import OPTIMISERS
 from shapebias.training.trainer import Trainer
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")]
@@ -30,17 +31,19 @@ def test_a_replayed_graph_draws_new_views_and_follows_the_eager_run(leaves):
     assert len(set(replayed)) == 12 and replayed == pytest.approx(eager, abs=1e-3)
 
 
-def test_a_replayed_graph_follows_the_rate(leaves):
-    _, trainer = losses_of(leaves, model="resnet18")
-    torch.cuda.synchronize()
-    moved = []
-    for rate in (0, 1e-2):
-        before = trainer.network.conv1.weight.clone()
-        trainer.optimiser.rate.fill_(rate)
-        for _ in trainer.feed.steps(3):
-            trainer.step()
-        moved.append((trainer.network.conv1.weight - before).abs().max().item())
-    assert trainer.graph is not None and moved[0] == 0 and moved[1] > 1e-3
+@pytest.mark.parametrize("optimizer", OPTIMISERS)
+@pytest.mark.parametrize("task", [{"recipe": "quick"}, {"objective": "supervised", "mixup": 0.8, "cutmix": 1.0}])
+def test_a_replayed_graph_follows_the_schedule(shapes, optimizer, task):
+    settings = task | {"model": "convnet", "optimizer": optimizer, "lr": 0.01, "schedule": "step", "steps": 10}
+    moves = {}
+    for graph in (True, False):
+        with torch.cuda.stream(torch.cuda.Stream()):
+            trainer = trainer_of(shapes, "cuda", graph=graph, **settings)
+            weight = trainer.network.blocks[1][0].weight
+            path = torch.stack([trainer.step() or weight.detach().clone() for _ in trainer.feed.steps(1)])
+            moves[graph] = path.diff(dim=0).flatten(1).norm(dim=1).tolist()
+        assert (trainer.graph is not None) == graph
+    assert moves[True] == pytest.approx(moves[False], rel=0.1) and moves[True][-1] < 0.05 * moves[True][5]
 
 
 def test_the_default_path_of_a_long_run_is_compiled_and_captured(leaves, monkeypatch):

@@ -72,6 +72,8 @@ def test_fake_tensors_catch_mixed_devices_and_waits(fake_cuda):
     [
         {"model": "resnet18", "projector": "mlp", "augment": EVERY_STEP},
         {"model": "vit-p8", "objective": "supervised", "stream": "on", "precision": "bfloat16"},
+        {"model": "convnet", "recipe": "quick"},
+        {"model": "convnet", "objective": "supervised", "mixup": 0.8, "cutmix": 1.0, "label_smoothing": 0.1},
     ],
 )
 def test_a_steps_loss_stays_on_the_gpu_and_waits_for_nothing(fake_cuda, shapes, settings):
@@ -83,8 +85,9 @@ def test_a_steps_loss_stays_on_the_gpu_and_waits_for_nothing(fake_cuda, shapes, 
         next(trainer.feed.steps(1))
         loss = trainer.loss(*trainer.feed.next_batch())
     assert (loss.device, loss.dtype, loss.shape) == (CUDA, torch.float32, ())
-    assert trainer.steps_until_capture > 0 and trainer.optimiser.inner.defaults["capturable"]
-    assert (trainer.optimiser.rate.device, trainer.optimiser.rate.dtype) == (CUDA, torch.float32)
+    assert trainer.steps_until_capture > 0 and trainer.optimiser.parts[-1].inner.defaults["capturable"]
+    rates = [trainer.feed.shares, *(part.rate for part in trainer.optimiser.parts)]
+    assert {(rate.device, rate.dtype) for rate in rates} == {(CUDA, torch.float32)}
 
 
 @pytest.mark.parametrize("model", ["resnet18", "vit-p8"])
@@ -138,7 +141,7 @@ def test_a_run_that_has_ended_frees_its_trainer_without_the_collector(leaves, se
 
     def noted(self, *arguments):
         start(self, *arguments)
-        alive.extend(map(weakref.ref, (self, self.feed.images, self.optimiser.inner)))
+        alive.extend(map(weakref.ref, (self, self.feed.images, self.optimiser.parts[0].inner)))
 
     monkeypatch.setattr(Trainer, "__init__", noted)
     gc.disable()

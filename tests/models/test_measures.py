@@ -175,7 +175,9 @@ def test_the_converged_probe_is_logistic_regression_whatever_the_features_scale(
     best = scipy.optimize.minimize(loss, np.zeros(52)).x
     expected = np.mean((others @ best[:48].reshape(12, 4) + best[48:]).argmax(1) == val.labels.numpy())
     scales = np.geomspace(1e-2, 1e2, 12)
-    assert probe.converged_probe(blobs(0, 400, scales), blobs(1, 2000, scales), 4) == pytest.approx(expected, abs=0.005)
+    assert probe.converged_probe(blobs(0, 400, scales), blobs(1, 2000, scales), 4).mean() == pytest.approx(
+        expected, abs=0.005
+    )
 
 
 def test_the_other_probes():
@@ -188,7 +190,7 @@ def test_the_other_probes():
     easy = probe.Labelled(torch.eye(4).repeat(48_000, 1) * 50, torch.arange(4).repeat(48_000))
     assert probe.paper_probe(easy, easy, 4) == probe.class_mean_accuracy(easy, easy) == 1
     assert (
-        probe.paper_probe(train, val, 4) < probe.converged_probe(train, val, 4) - 0.1
+        probe.paper_probe(train, val, 4) < probe.converged_probe(train, val, 4).mean() - 0.1
     )  # 14 steps at 1e-4 learn little
 
 

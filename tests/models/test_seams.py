@@ -49,7 +49,12 @@ def test_every_objective_starts_near_chance_and_reaches_every_weight(name, shape
     next(trainer.feed.steps(1))
     loss = trainer.loss(*trainer.feed.next_batch())
     loss.backward()
-    assert loss.item() == pytest.approx(math.log({"simclr": 31, "supervised": 16}[name]), abs=0.2)
+    chance = {
+        "simclr": pytest.approx(math.log(31), abs=0.2),
+        "supervised": pytest.approx(math.log(16), abs=0.2),
+        "align-uniform": pytest.approx(-1, abs=1),  # 0 where all outputs are alike, and -2 where all are unrelated
+    }
+    assert loss.item() == chance[name]
     assert all(values.grad is not None for values in trainer.model.parameters())
 
 

@@ -14,6 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 from safetensors.torch import load_file
+from torchvision.transforms.functional import normalize
 
 import shapebias
 import synthgen
@@ -34,6 +35,7 @@ from shapebias.data.images import SizedImages
 from shapebias.data.selection import select
 from shapebias.data.settings import SubsetSettings
 from shapebias.models.build import Architecture
+from shapebias.models.names import IMAGENET_MEAN, IMAGENET_STD
 from shapebias.training import feed
 from shapebias.training.objectives.simclr import nt_xent
 from synthgen.stimuli.cues import with_cues
@@ -71,15 +73,15 @@ def test_the_four_models(name, parameters, tokens):
 
 @pytest.mark.parametrize(("lr", "weight_decay"), [(1e-3, 0), (3e-3, 0.5)])
 def test_steps_are_those_of_plain_adam_at_a_real_rate(leaves, lr, weight_decay):
-    settings = {"model": "timm:test_vit", "lr": lr, "weight_decay": weight_decay, "size": 32}
+    settings = {"model": "timm:test_vit", "lr": lr, "weight_decay": weight_decay, "size": 32, "schedule": "linear"}
     trainer, twin = (trainer_of(leaves, **settings) for _ in range(2))
     network, losses = twin.plan.initial_network().double(), []
     start = {name: values.detach().clone() for name, values in network.named_parameters()}
     first, second = (dict.fromkeys(start, 0) for _ in range(2))
     for step, _ in zip(trainer.feed.steps(1), twin.feed.steps(1), strict=True):
-        trainer.optimiser.rate.fill_(rate := lr / (step + 1))  # as a schedule would
+        rate = lr * (1 - step / 6)
         trainer.step()
-        views = (twin.feed.augmentation(*twin.feed.next_batch()[:2]) - twin.loss.mean) / twin.loss.std
+        views = normalize(twin.plan.augmentation(*twin.feed.next_batch()[:2]), IMAGENET_MEAN, IMAGENET_STD)
         rows = F.normalize(network(views.double()))
         powers = (rows @ rows.T / 0.5).exp()
         loss = sum(-(powers[i, (i + 16) % 32] / (powers[i].sum() - powers[i, i])).log() for i in range(32)) / 32
@@ -167,7 +169,7 @@ def test_measuring_streaming_and_company_leave_the_weights_unchanged(leaves, sha
 @pytest.mark.parametrize(("count", "steps", "batch"), [(65, 1, 64), (10, 1, 10)])
 def test_few_images_still_train(leaves, count, steps, batch):
     trainer = trainer_of(leaves, images=count, batch_size=64)
-    assert trainer.feed.order(1).shape == (steps, batch)
+    assert np.shape(list(trainer.feed.order(1))) == (steps, batch)
     run = train(leaves, "run", images=count, batch_size=64, keep_every=1)
     assert weights(run) != run.weights_path(0).read_bytes() and run.metrics()[1]["loss"] > 0
 
@@ -205,8 +207,8 @@ def test_subsets_are_nested_and_keep_clear_of_validation(shapes, one, two, seed,
 
 
 def test_the_controls_for_subsets(shapes):
-    assert trainer_of(shapes, fraction=0.25).feed.order(1).shape == (4, 16)
-    order = trainer_of(shapes, fraction=0.25, equal_steps=True).feed.order(1)
+    assert np.shape(list(trainer_of(shapes, fraction=0.25).feed.order(1))) == (4, 16)
+    order = np.stack(list(trainer_of(shapes, fraction=0.25, equal_steps=True).feed.order(1)))
     assert np.bincount(order.ravel()).tolist() == [4] * 64
     assert np.bincount(trainer_of(shapes, fraction=0.25, subset_by="class").feed.labels).max() == 16
 

@@ -28,6 +28,7 @@ class Downstream:
     train: Dataset
     val: Dataset
     size: int
+    spare: Dataset  # the training images that the probe doesn't use
 
     def unseen_in(self, dataset_checksum: str, rows: np.ndarray) -> Self:
         """For a network that has learnt the labels of these rows, which therefore can't validate it."""
@@ -70,4 +71,5 @@ def load_downstream(
     train, val = dataset.train_and_val(keep_val_unseen=holdout)
     if not len(train):
         raise InputError(f"{source} has too few images to probe")
-    return Downstream(Path(source).name, train.sample(images), val.sample(images), size)
+    used = train.sample(images)
+    return Downstream(Path(source).name, used, val.sample(images), size, train.without(used))

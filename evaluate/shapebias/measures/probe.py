@@ -38,8 +38,11 @@ def paper_probe(train: Labelled, val: Labelled, classes: int, seed: int = 0) -> 
 
 
 @torch.no_grad()
-def converged_probe(train: Labelled, val: Labelled, classes: int) -> float:
-    """Top-1 of logistic regression on standardised features, with the penalty D / (8 N) |W|^2. Nothing is tuned."""
+def converged_probe(train: Labelled, val: Labelled, classes: int) -> np.ndarray:
+    """Which validation images logistic regression gets right, on standardised features.
+
+    The penalty is D / (8 N) |W|^2. Nothing is tuned.
+    """
     count, width = train.features.shape
     penalty = width / (4 * count)
     mean, deviation = train.features.mean(0), train.features.std(0, correction=0)
@@ -76,7 +79,8 @@ def converged_probe(train: Labelled, val: Labelled, classes: int) -> float:
 
     optimiser.step(loss_and_gradient)
     weight, bias = unpacked()
-    return _accuracy(torch.addmm(bias, (val.features - mean) * scale, weight), val.labels)
+    scores = torch.addmm(bias, (val.features - mean) * scale, weight)
+    return (scores.argmax(1) == val.labels).cpu().numpy()
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,7 @@ def ratio(part: float, whole: float) -> float | None:
     return float(part / whole) if whole else None
 
 
-def t_quantile(degrees_of_freedom: int) -> float:
+def t_quantile(degrees_of_freedom: float) -> float:
     from scipy.special import stdtrit  # it takes longer to import than `study status` takes to run
 
     return float(stdtrit(degrees_of_freedom, (1 + CONFIDENCE) / 2))
@@ -81,6 +81,12 @@ def _variance(influence: np.ndarray, sources: int) -> float:
     return float(max(residual @ pull, residual @ residual)) * sources / (sources - 1)
 
 
+def wilson(share: float, answers: float, degrees_of_freedom: float) -> list[float]:
+    shrink = t_quantile(degrees_of_freedom) ** 2 / answers
+    centre, half = share + shrink / 2, math.sqrt(shrink * share * (1 - share) + shrink**2 / 4)
+    return [max(0.0, (centre - half) / (1 + shrink)), min(1.0, (centre + half) / (1 + shrink))]
+
+
 def interval(outcomes: Outcomes) -> list[float] | None:
     """Wilson's interval, at the number of independent answers that would have this variance."""
     bias = outcomes.bias
@@ -90,9 +96,7 @@ def interval(outcomes: Outcomes) -> list[float] | None:
         return [0.0, 1.0]
     variance = _variance(outcomes.influence(), outcomes.sources)
     answers = bias * (1 - bias) / variance if variance else min(outcomes.sources, int(outcomes.right.sum()))
-    shrink = t_quantile(outcomes.sources - 1) ** 2 / answers
-    centre, half = bias + shrink / 2, math.sqrt(shrink * bias * (1 - bias) + shrink**2 / 4)
-    return [max(0.0, (centre - half) / (1 + shrink)), min(1.0, (centre + half) / (1 + shrink))]
+    return wilson(bias, answers, outcomes.sources - 1)
 
 
 @dataclass(frozen=True)

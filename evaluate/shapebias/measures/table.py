@@ -1,14 +1,16 @@
 """The one table of measures and their metrics. `eval`, `train`, `compare`, studies and reports all read it."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
 from statistics import harmonic_mean
 from typing import Any, TypeVar
 
+from shapebias.measures.accuracy import packed
 from shapebias.measures.decision import DecisionScore, PartialDecisionScore
 from shapebias.measures.embedded import Embedded, EmbeddedSplits, EmbeddedStimuli, EmbeddedValidation
 from shapebias.measures.knn import KnnScore
+from shapebias.measures.values import NOT_IN_JSON
 from synthgen.support.errors import InputError
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -59,15 +61,18 @@ class ProbeScore:
     top1: float  # the paper's 2-epoch probe
     converged_top1: float
     knn_top1: float
+    answers: str | None = field(default=None, compare=False, repr=False, metadata=NOT_IN_JSON)  # the converged probe's
 
 
 def _probe(splits: EmbeddedSplits) -> ProbeScore:
     from shapebias.measures import probe  # it needs torch
 
+    right = probe.converged_probe(splits.train, splits.val, splits.classes)
     return ProbeScore(
         top1=probe.paper_probe(splits.train, splits.val, splits.classes),
-        converged_top1=probe.converged_probe(splits.train, splits.val, splits.classes),
+        converged_top1=float(right.mean()),
         knn_top1=probe.knn_accuracy(splits.train, splits.val),
+        answers=packed(right),
     )
 
 

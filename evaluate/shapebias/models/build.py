@@ -1,8 +1,8 @@
-"""Networks by name. All are timm models, so one interface serves for training, evaluation and export."""
+"""Networks by name. All are timm models or act as one, so one interface serves for training, evaluation and export."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,11 +13,13 @@ from torch import nn
 
 from shapebias.models.encoder import size_step
 from shapebias.models.names import TIMM_PREFIX, VIT_GRIDS, check_model_name
+from shapebias.models.small import NETWORKS
 from synthgen.support.errors import InputError, unknown
 from synthgen.support.files import read_json
 from synthgen.support.text import first_line
 
 LOCAL_PREFIX, HUB_PREFIX = "local-dir:", "hf-hub:"
+OWN_PREFIX = "shapebias/"  # no name of timm's has it
 
 
 @contextmanager
@@ -78,6 +80,8 @@ class Architecture:
     @classmethod
     def named(cls, model: str, size: int | None = None, stem: str = "standard") -> Self:
         check_model_name(model)
+        if model in NETWORKS:
+            return cls(OWN_PREFIX + model, {"size": size or 64})
         if model in VIT_GRIDS:
             size, grid = size or 64, VIT_GRIDS[model]
             if size % grid:
@@ -93,8 +97,33 @@ class Architecture:
             arguments = arguments | {"img_size": size}
         return cls(source, arguments, small_stem=stem == "small")
 
+    @property
+    def own_name(self) -> str | None:
+        """Of a network that timm lacks."""
+        return next((name for name in NETWORKS if self.timm_name == OWN_PREFIX + name), None)
+
+    def also_taking(self, size: int, view_size: int) -> Self:
+        """Built for `size`, and trained on views of another. A ViT then resamples its position embedding."""
+        if view_size == size:
+            return self
+        flexible = self
+        if "img_size" in self.arguments:
+            flexible = replace(self, arguments=self.arguments | {"dynamic_img_size": True})
+        try:
+            with torch.no_grad():
+                flexible.build().eval()(torch.zeros(1, 3, view_size, view_size))
+        except (AssertionError, RuntimeError, TypeError) as error:
+            raise InputError(
+                f"this model is built for {size} px, and can't take views of {view_size} ({first_line(error)}): "
+                f"give --view-size {size}"
+            ) from error
+        return flexible
+
     def build(self, classes: int = 0, seed: int = 0) -> Any:
         """Untrained, with a linear head for `classes`."""
+        if self.own_name:
+            with seeded(seed):
+                return NETWORKS[self.own_name](self.arguments["size"], classes)
         if not timm.is_model(self.timm_name) or not self.arguments.keys().isdisjoint(("pretrained", "checkpoint_path")):
             raise InputError(f"{self.timm_name} with {self.arguments} is not an architecture that this timm has")
         with seeded(seed):

@@ -11,6 +11,7 @@ from timm.models.resnet import ResNet
 from torch import nn
 from torch.nn.utils import fuse_conv_bn_eval
 
+from shapebias.models.small import SmallNetwork
 from synthgen.kernels import winograd
 
 SMALLEST_WINOGRAD_WIDTH = 64
@@ -114,9 +115,9 @@ def _packing_works() -> bool:
             return False
 
 
-def _fold_batch_norms(resnet: nn.Module) -> None:
-    """In timm's ResNet, convN feeds only bnN, and so does the first layer of a shortcut."""
-    for module in list(resnet.modules()):
+def _fold_batch_norms(network: nn.Module) -> None:
+    """In timm's ResNet, convN feeds only bnN. So does the first layer of a shortcut, or of a block of ours."""
+    for module in list(network.modules()):
         for conv_name, norm_name in (("conv1", "bn1"), ("conv2", "bn2"), ("conv3", "bn3"), ("0", "1")):
             conv, norm = getattr(module, conv_name, None), getattr(module, norm_name, None)
             if isinstance(conv, nn.Conv2d) and type(norm) is nn.BatchNorm2d:
@@ -127,7 +128,7 @@ def _fold_batch_norms(resnet: nn.Module) -> None:
 def inference_copy(model: nn.Module, device: torch.device, *, fold: bool = True) -> nn.Module:
     """A float32 copy in evaluation mode, tuned for the device. Without `fold`, every layer keeps its own output."""
     model = copy.deepcopy(model).eval().requires_grad_(False).to(device, torch.float32)
-    if fold and type(model) is ResNet:
+    if fold and (type(model) is ResNet or isinstance(model, SmallNetwork)):
         _fold_batch_norms(model)
     for parameter in model.parameters():
         if parameter.ndim == 4:

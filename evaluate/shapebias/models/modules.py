@@ -15,7 +15,7 @@ from shapebias.models.encoder import Encoder
 def encoder_of(model: Any, name: str) -> Encoder:
     """With its own preprocessing, if it is one of timm's."""
     config = getattr(model, "pretrained_cfg", None)
-    if config is None:
+    if config is None or "input_size" not in config:
         return Encoder(model, name)
     # timm keeps its default input size in the config, also for a ViT that was built for another.
     built_for = getattr(getattr(model, "patch_embed", None), "img_size", None)

@@ -8,6 +8,8 @@ from synthgen.support.files import digest_of, sha256_once
 DEFAULT_MODEL = "resnet18"
 RESNETS = ("resnet18", "resnet50")
 VIT_GRIDS = {"vit-p8": 8, "vit-p16": 16}  # patches along a side, not the size of a patch
+SMALL_NETWORKS = ("convnet", "alexnet")  # timm has neither
+OWN_MODELS = (*RESNETS, *VIT_GRIDS, *SMALL_NETWORKS)
 TIMM_PREFIX = "timm:"
 WEIGHT_ENDINGS = (".safetensors", ".bin", ".pth", ".pt", ".tar", ".npz")
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
@@ -15,8 +17,8 @@ IMAGENET_STD = (0.229, 0.224, 0.225)
 
 
 def check_model_name(name: str) -> None:
-    if name not in (*RESNETS, *VIT_GRIDS) and not name.startswith(TIMM_PREFIX):
-        raise unknown("model", name, [*RESNETS, *VIT_GRIDS, f"{TIMM_PREFIX}NAME"])
+    if name not in OWN_MODELS and not name.startswith(TIMM_PREFIX):
+        raise unknown("model", name, [*OWN_MODELS, f"{TIMM_PREFIX}NAME"])
 
 
 def folder_checksum(model: str, *, with_weights: bool) -> str | None:

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import safetensors.torch
 
+from shapebias.models.build import Architecture
 from shapebias.runs.folder import Run
 from synthgen.support.errors import InputError
 from synthgen.support.files import PathLike, read_json, write_bytes, write_json
@@ -16,6 +17,8 @@ def export(run: PathLike | Run, out: PathLike | None = None, epoch: int | None =
     architecture, classes = run.config["architecture"], run.config["classes"]
     if architecture["small_stem"]:
         raise InputError(f"timm has no ResNet with the small stem: load {run.folder} with shapebias.load_encoder")
+    if name := Architecture(**architecture).own_name:
+        raise InputError(f"timm has no {name} like ours: load {run.folder} with shapebias.load_encoder")
     encoder = run.encoder(epoch)
     preprocessing = {"input_size": [3, encoder.size, encoder.size], "mean": encoder.mean, "std": encoder.std}
     resizing = {"interpolation": "bilinear", "crop_pct": 1.0, "crop_mode": "squash"}  # whole, as in our evaluation

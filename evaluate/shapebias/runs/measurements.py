@@ -30,6 +30,7 @@ class Reading:
     scores: dict[str, Any] = field(default_factory=dict)  # as JSON; None where a measure doesn't apply
     embeddings: str | None = None  # the file that holds them
     not_measured: str | None = None  # why there are no scores
+    answers: str | None = None  # which validation images the converged probe got right, packed
 
 
 @dataclass

@@ -1,11 +1,28 @@
-"""The settings of a diversity estimate."""
+"""The settings of the commands that are small studies."""
 
 from dataclasses import dataclass
 
-from shapebias.training.config import MAX_EPOCHS, TrainConfig
+from shapebias.training.config import MAX_EPOCHS, MAX_STEPS, TrainConfig
 from synthgen.source import MAX_IMAGES, MAX_SIZE
 from synthgen.support.errors import InputError
-from synthgen.support.settings import Settings, option
+from synthgen.support.settings import MAX_SEED, Settings, option
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScoreConfig(Settings):
+    downstream: str = option("tiny-imagenet", "The labelled images to probe on: a name, folder, archive or dataset.")
+    stimuli: str | None = option(None, "As for eval.  [default: cue-conflict]")
+    recipe: str = option("quick", "How to train: quick, baradad, paper or a TOML file.")
+    seeds: int = option(1, "Runs on each dataset. With several, it says which differences hold.", 1, 100)
+    seed: int = option(0, "The first of those.", 0, MAX_SEED - 100)
+    steps: int | None = option(None, "Of each run.  [default: the recipe's]", 1, MAX_STEPS)
+    model: str | None = option(None, "As for train.  [default: the recipe's]")
+    images: int | None = option(
+        None, "Use this many of each dataset at most.  [default: the recipe's, or 16,000]", 2, MAX_IMAGES
+    )
+    probe_images: int = option(10_000, "Probe on this many of each split at most.", 2, MAX_IMAGES)
+    probe_holdout: bool = option(False, "Score on a tenth of the training split, so that a search never sees the rest.")
+    photographs: bool = option(True, "Also train on images of --downstream that the probe doesn't use.")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -49,7 +49,7 @@ def _train_in_worker(tasks: Sequence[Task], device: str, measures: Sequence[Meas
 
 
 def _is_small(task: Task) -> bool:
-    return task.plan.data.batch_size * task.plan.network.size**2 <= SMALL_STEP_PIXELS
+    return task.plan.step_pixels <= SMALL_STEP_PIXELS
 
 
 @dataclass(frozen=True)

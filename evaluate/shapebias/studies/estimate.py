@@ -65,13 +65,17 @@ def _extent(spec: DataSpec) -> tuple[int, int]:
 
 def _seconds(cell: Cell, stored_count: int, stored_size: int, rate: float) -> float:
     config, monitoring = cell.config, cell.monitoring
-    image_seconds = forward_flops(config.model or DEFAULT_MODEL, config.size or stored_size, config.stem) / rate
+    size = config.size or stored_size
+    image_seconds = forward_flops(config.model or DEFAULT_MODEL, size, config.stem) / rate
+    view_seconds = image_seconds * ((config.view_size or size) / size) ** 2
     count = min(stored_count, config.images or stored_count)
     if config.shots:
         count = min(count, BASE_CLASSES * config.shots)
     trained = config.epochs * count * (1 if config.equal_steps else config.fraction)
+    if config.steps:
+        trained = config.steps * config.batch_size
     passes = objective_named(config.objective_name).load().views * (1 if config.freeze else 3)
-    training = max(trained * passes * image_seconds, trained / config.batch_size * SHORTEST_STEP_SECONDS)
+    training = max(trained * passes * view_seconds, trained / config.batch_size * SHORTEST_STEP_SECONDS)
     probed = min(ASSUMED_COUNT * 1.1, 2 * (monitoring.probe_images or ASSUMED_COUNT)) if monitoring.downstream else 0
     measured = (config.epochs // monitoring.eval_every + 1) * (STIMULI + probed)
     return training + measured * image_seconds

@@ -26,6 +26,7 @@ from synthgen.registry import generator_class, source_from
 from synthgen.source import Generator
 from synthgen.support.errors import InputError, require_keys, unknown
 from synthgen.support.files import PathLike, digest_of, named_toml, read_toml
+from synthgen.support.user_code import beside
 
 MAX_RUNS = 10_000
 SECTIONS = ("datasets", "generated", "defaults", "experiments", "scale")
@@ -66,16 +67,16 @@ class _Expander:
 
         def located(key: str, value: Any) -> Any:
             is_path = key in PATH_KEYS and isinstance(value, str) and value not in self.tables["datasets"]
-            return str(self.base / value) if is_path and (self.base / value).exists() else value
+            return str(self.base / value) if is_path and (self.base / value).exists() else beside(value, self.base)
 
         return {key: located(key, value) for key, value in values.items()}
 
     def dataset(self, name: str, table: Any) -> None:
         heading, written = _split(_table(table, "it"), Heading, name)
         if "generator" in written:
-            if issubclass(generator_class(written["generator"]), Generator):
+            if issubclass(generator_class(beside(written["generator"], self.base)), Generator):
                 written = self.tables["generated"] | written
-            source_from(written)
+            source_from(self._located(written))
         else:
             require_keys(written, ["generator", "source", *Heading.names()])
             if not isinstance(written.get("source"), str):
@@ -92,13 +93,13 @@ class _Expander:
             self.dataset(data, {"source": data})
         job = Job.of(None, **self._located({"stimuli": CUE_CONFLICT} | written))
         config = job.config if job.config.init else replace(job.config, model=job.config.model or DEFAULT_MODEL)
-        return Cell(data, config, job.monitoring, inspection)
+        return Cell(data, config, job.monitoring, inspection, written.get("recipe"))
 
     def experiment(self, name: str, table: Any) -> Experiment:
         heading, values = _split(self.tables["defaults"] | _table(table, "it"), ExperimentHeading, name)
         if given := values.keys() & Execution.names():
             raise InputError(f"{min(given)} belongs to the machine, not the study: give it on the command line")
-        require_keys(values, ["data", *TrainConfig.names(), *Monitoring.names(), *heading.names()])
+        require_keys(values, ["data", "recipe", *TrainConfig.names(), *Monitoring.names(), *heading.names()])
         if "data" not in values:
             raise InputError("the key 'data' is missing")
         if self.seeds and not heading.inspection:

@@ -68,7 +68,8 @@ class Planner:
                 self._keep_baselines(instrument)
         run = Run(self._run_folder(plan))
         folder = f"runs/{run.folder.name}"
-        task = self.tasks.get(folder, Task(plan, run, (), self.execution))
+        title = f"{cell.data}, {plan.network.start.model}, seed {plan.seed}"
+        task = self.tasks.get(folder, Task(plan, run, (), self.execution, title))
         self.tasks[folder] = replace(task, monitorings=(*task.monitorings, monitoring))
         return Entry(folder, measurements=list(instruments))
 

@@ -33,6 +33,7 @@ class Record:
     error: str = ""
     rows: Sequence[Row] = ()
     caveats: tuple[str, ...] = ()
+    measurements: Sequence[str] = ()  # their keys
 
     def series(self, key: str) -> dict[int, float]:
         return metric(key).series(self.rows)
@@ -70,7 +71,7 @@ def _record_of_run(cell: Cell, entry: Entry, stored: _Stored) -> Record:
     caveats = [DECAYED] if stored.decays_everything else []
     if is_done and not all(due <= epochs for epochs in measured):
         caveats.append(MEASURED_LATE)
-    return Record(cell, state, entry.folder, entry.error, rows, tuple(caveats))
+    return Record(cell, state, entry.folder, entry.error, rows, tuple(caveats), keys)
 
 
 class Snapshot:

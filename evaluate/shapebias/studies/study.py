@@ -59,6 +59,7 @@ class Cell:
     config: TrainConfig
     monitoring: Monitoring
     inspection: str | None  # what is done in the place of training
+    recipe: str | None = None  # `config` holds its settings
 
     @cached_property
     def run_key(self) -> str:
@@ -66,7 +67,7 @@ class Cell:
         return digest_of([self.data, self.config.changed(), self.inspection])
 
     def value(self, name: str) -> Any:
-        return self.data if name == "data" else getattr(self.config, name)
+        return getattr(self if name in ("data", "recipe") else self.config, name)
 
     def describe(self) -> str:
         changed = [

@@ -1,19 +1,22 @@
 """The settings of a run, split by job: what decides its weights, what it measures, and how it is executed."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
 from shapebias.data.settings import SubsetSettings, ViewSettings
 from shapebias.evaluation.config import Measuring
-from shapebias.models.names import DEFAULT_MODEL, RESNETS, TIMM_PREFIX, check_model_name
+from shapebias.models.names import DEFAULT_MODEL, OWN_MODELS, RESNETS, TIMM_PREFIX, check_model_name
 from shapebias.training.objectives.registry import OBJECTIVES, objective_named
+from shapebias.training.recipes import DEFAULT_RECIPE, overridden, read_recipe
+from shapebias.training.schedules import SCHEDULES
 from synthgen.source import MAX_SIZE, MIN_SIZE, PRECISIONS
 from synthgen.support.errors import InputError, require_keys
 from synthgen.support.files import PathLike
 from synthgen.support.settings import MAX_SEED, Settings, option
 
-MAX_EPOCHS = 100_000
+MAX_EPOCHS, MAX_STEPS = 100_000, 10**9
+PROJECTORS = ("none", "linear", "mlp", "mlp-bn")
+OPTIMISERS = ("adamw", "sgd", "lars", "muon")
 SWITCH = ("auto", "on", "off")
 # Every identity has these. Any other field is in it only when it is not at its default, so stored runs keep theirs.
 FIRST_FIELDS = (
@@ -25,7 +28,7 @@ FIRST_FIELDS = (
 
 @dataclass(frozen=True, kw_only=True)
 class NetworkSettings(Settings):
-    model: str | None = option(None, "resnet18, resnet50, vit-p8, vit-p16 or timm:NAME.  [default: resnet18]")
+    model: str | None = option(None, f"{', '.join(OWN_MODELS)} or timm:NAME.  [default: resnet18]")
     stem: str = option(
         "standard", "small: a ResNet starts with 3x3 at stride 1, and no pooling.", choices=("standard", "small")
     )
@@ -54,13 +57,22 @@ class NetworkSettings(Settings):
 @dataclass(frozen=True, kw_only=True)
 class ObjectiveSettings(Settings):
     temperature: float = option(0.5, "Of the SimCLR loss.", 0.001, 100)
-    projector: str = option("none", "SimCLR's projection head.", choices=("none", "mlp"))
+    projector: str = option("none", "The projection head. mlp-bn has BatchNorm.", choices=PROJECTORS)
+    label_smoothing: float = option(0.0, "Supervised: the share of a label that is spread over all classes.", 0, 1)
+    mixup: float = option(0.0, "Supervised: blend pairs of images, by weights from Beta(x, x).", 0, 100)
+    cutmix: float = option(0.0, "Supervised: paste a box, by areas from Beta(x, x). With --mixup, half each.", 0, 100)
 
 
 @dataclass(frozen=True, kw_only=True)
 class OptimiserSettings(Settings):
-    lr: float = option(1e-4, "Adam's learning rate.", 1e-12, 1e12)
-    weight_decay: float = option(0.0, "As in AdamW. It spares norms, biases and position embeddings.", 0, 10)
+    optimizer: str = option("adamw", "Muon takes the hidden weights, and AdamW the rest.", choices=OPTIMISERS)
+    lr: float = option(1e-4, "The peak learning rate.", 1e-12, 1e12)
+    adam_lr: float = option(2e-3, "With Muon: the peak rate of what AdamW takes.", 1e-12, 1e12)
+    momentum: float = option(0.9, "Of SGD, LARS and Muon, and AdamW's first beta.", 0, 0.9999)
+    weight_decay: float = option(0.0, "It spares norms, biases and position embeddings.", 0, 10)
+    decay_all: bool = option(False, "Let weight decay reach those too.")
+    schedule: str = option("constant", "linear and cosine end at zero.", choices=tuple(SCHEDULES))
+    warmup: float = option(0.0, "The share of the steps over which the rate rises.", 0, 1)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,8 +82,11 @@ class TrainConfig(SubsetSettings, ViewSettings, OptimiserSettings, ObjectiveSett
     The defaults are those of Benarous et al. 2023.
     """
 
-    objective: str | None = option(None, f"{' or '.join(OBJECTIVES)}.  [default: simclr; supervised with --label]")
-    epochs: int = option(100, "A finished run can be given more.", 0, MAX_EPOCHS, identity=False)
+    objective: str | None = option(None, f"{', '.join(OBJECTIVES)}.  [default: simclr; supervised with --label]")
+    epochs: int = option(100, "A finished run at a constant rate can be given more.", 0, MAX_EPOCHS, identity=False)
+    steps: int | None = option(
+        None, "Train for this many, whatever the data's size. --epochs then cuts them into parts.", 1, MAX_STEPS
+    )
     batch_size: int = option(64, "Images in a step, over all ranks. SimCLR makes two views of each.", 2, 65_536)
     seed: int = option(0, "For the weights, the subset, the order and the augmentation.", 0, MAX_SEED)
 
@@ -82,7 +97,11 @@ class TrainConfig(SubsetSettings, ViewSettings, OptimiserSettings, ObjectiveSett
         if (self.label or self.freeze) and not uses_labels:
             raise InputError("--label and --freeze need --objective supervised")
         if self.projector != "none" and uses_labels:
-            raise InputError("--projector is for --objective simclr")
+            raise InputError("--projector is for --objective simclr or align-uniform")
+        if (self.label_smoothing or self.mixup or self.cutmix) and not uses_labels:
+            raise InputError("--label-smoothing, --mixup and --cutmix need --objective supervised")
+        if self.steps and (not self.epochs or self.steps % self.epochs):
+            raise InputError(f"{self.steps:,} steps can't be cut into {self.epochs:,} equal epochs: change either")
 
     @property
     def objective_name(self) -> str:
@@ -90,7 +109,9 @@ class TrainConfig(SubsetSettings, ViewSettings, OptimiserSettings, ObjectiveSett
 
     def identity(self) -> dict[str, Any]:
         changed = self.changed()
-        return {name: value for name, value in super().identity().items() if name in FIRST_FIELDS or name in changed}
+        found = {name: value for name, value in super().identity().items() if name in FIRST_FIELDS or name in changed}
+        length_matters = self.steps or self.warmup or self.schedule != "constant"
+        return found | {"epochs": self.epochs} if length_matters else found
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -128,9 +149,10 @@ class Job:
 
     @classmethod
     def of(cls, data: Any, out: PathLike | None = None, **settings: Any) -> Self:
-        """Sort keyword settings into the three configs."""
-        values: Mapping[str, Any] = {key.replace("-", "_"): value for key, value in settings.items()}
-        require_keys(values, [name for kind in (TrainConfig, Monitoring, Execution) for name in kind.names()])
+        """Sort keyword settings into the three configs. They override those of `recipe`, a name or a TOML file."""
+        options = {key.replace("-", "_"): value for key, value in settings.items()}
+        require_keys(options, ["recipe", *TrainConfig.names(), *Monitoring.names(), *Execution.names()])
+        values = overridden(read_recipe(options.pop("recipe", None) or DEFAULT_RECIPE, TrainConfig), options)
         return cls(
             data, out, TrainConfig.picked_from(values), Monitoring.picked_from(values), Execution.picked_from(values)
         )

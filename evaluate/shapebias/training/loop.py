@@ -50,10 +50,10 @@ def _epochs(
     task: Task, trainer: Trainer, checkpoints: Checkpoints, recorder: Recorder | None, first_step: int
 ) -> Steps:
     plan, rows = task.plan, checkpoints.rows
-    total = plan.epochs * plan.data.steps_per_epoch * plan.data.batch_size
+    total = plan.steps * plan.data.batch_size
     done = (max(0, len(rows) - 1) * plan.data.steps_per_epoch + first_step) * plan.data.batch_size
     quiet = {} if recorder else {"disable": True}
-    with progress_bar(total, task.run.folder.name, initial=done, **quiet) as bar:
+    with progress_bar(total, task.name, initial=done, **quiet) as bar:
         for epoch in range(len(rows), plan.epochs + 1):
             row: Row = {"epoch": 0, "loss": None}
             if epoch:
@@ -76,7 +76,7 @@ def _begin_record(task: Task, trainer: Trainer, checkpoints: Checkpoints, monito
         checkpoints.save_weights()
     execution = {"device": ranks.device.type, "ranks": ranks.count, "precision": dtype_name(trainer.dtype)}
     run.save_config(task.plan.record() | {"monitoring": task.monitorings[-1].to_dict(), "execution": execution})
-    log.info(f"{run.folder.name}: training {described(ranks.device, trainer.dtype)}")
+    log.info(f"{task.name}: training {described(ranks.device, trainer.dtype)}")
     return recorder
 
 

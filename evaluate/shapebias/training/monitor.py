@@ -14,7 +14,7 @@ from shapebias.evaluation.instruments import (
     probe_instrument,
     stimuli_instrument,
 )
-from shapebias.measures.embedded import Embedded, EmbeddedStimuli
+from shapebias.measures.embedded import Embedded, EmbeddedSplits, EmbeddedStimuli
 from shapebias.measures.errors import NoScoreError
 from shapebias.measures.table import apply_measures, measures_of
 from shapebias.measures.values import to_json
@@ -42,6 +42,11 @@ def instruments_of(plan: Plan, settings: Monitoring, shelf: Shelf) -> dict[str, 
     return {instrument.key(decides=bool(plan.imagenet_indices)): instrument for instrument in found if instrument}
 
 
+def _probed_starts(start_key: str) -> dict[str, Reading]:
+    """By protocol. Runs that begin as the same network probe it once between them."""
+    return {}
+
+
 @dataclass
 class _Request:
     instrument: Instrument
@@ -51,6 +56,7 @@ class _Request:
 class Monitor:
     def __init__(self, task: Task, shelf: Shelf, device: str) -> None:
         self.run, self.last_epoch, self.device = task.run, task.plan.epochs, device
+        self.probed_starts = shelf.get(_probed_starts, task.plan.start_key)
         self.requests: dict[str, _Request] = {}
         for settings in task.monitorings:
             for key, instrument in instruments_of(task.plan, settings, shelf).items():
@@ -103,6 +109,8 @@ class Monitor:
             reading.not_measured = str(error)
         else:
             reading.scores |= {name: to_json(scores.get(name)) for name in names}
+            if "probe" in scores:
+                reading.answers = scores["probe"].answers
             if (
                 isinstance(instrument, StimuliInstrument)
                 and isinstance(embedded, EmbeddedStimuli)
@@ -116,8 +124,12 @@ class Monitor:
     def measure(self, measurements: Measurements, epoch: int, encoder: Encoder) -> None:
         """The network in training, at the end of an epoch."""
         for measurement, names in self._lacking(measurements, epoch):
-            embed = partial(self.requests[measurement.key].instrument.embed, encoder, self.device)
-            self._add(measurements, measurement.key, epoch, names, embed)
+            shared = self.probed_starts if not epoch and measurement.kind == EmbeddedSplits.kind else {}
+            if measurement.key not in shared:
+                embed = partial(self.requests[measurement.key].instrument.embed, encoder, self.device)
+                self._add(measurements, measurement.key, epoch, names, embed)
+                shared[measurement.key] = measurement.epochs[epoch]
+            measurement.epochs[epoch] = shared[measurement.key]
 
     def catch_up(self, measurements: Measurements, epochs: int) -> Iterator[int]:
         """Add what `can_add` finds, and yield the epoch after each addition."""

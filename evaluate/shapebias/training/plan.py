@@ -9,12 +9,14 @@ import numpy as np
 
 from shapebias.data.augment import Augmentation
 from shapebias.data.images import channel_statistics, is_enlarged, open_sized
+from shapebias.data.mixing import Mixing
 from shapebias.data.schemes import SHIFT_MARGIN, default_scheme, steps_of
 from shapebias.data.selection import Selection, select
 from shapebias.data.shelf import Shelf
 from shapebias.models.build import Architecture, imagenet_indices, patch_step, seeded
 from shapebias.models.encoder import Encoder, InputSize
 from shapebias.models.names import TIMM_PREFIX, VIT_GRIDS
+from shapebias.models.small import AlexNet
 from shapebias.training.config import ObjectiveSettings, OptimiserSettings, TrainConfig
 from shapebias.training.objectives.base import Objective
 from shapebias.training.objectives.registry import objective_named
@@ -33,6 +35,7 @@ class NetworkPlan:
     start: Start
     architecture: Architecture
     size: int
+    view_size: int
     step: int  # what must divide the side of any image that it is given
     frozen: bool
     normalises_by_data: bool
@@ -44,6 +47,7 @@ class DataPlan:
     selection: Selection
     augment: str
     strength: float
+    least_crop: float
     batch_size: int
     steps_per_epoch: int
 
@@ -66,14 +70,16 @@ def _data_plan(name: str, dataset: Dataset, config: TrainConfig) -> DataPlan:
     if count < 2:
         raise InputError(f"training needs 2 images or more, not {count}: raise --fraction")
     scheme = config.augment or default_scheme(dataset.layout.kind, learns_a_cue=bool(config.label))
+    # A short last batch is left out; the next epoch's order is another.
+    steps_in_a_pass = max(1, (selection.whole_count if config.equal_steps else count) // config.batch_size)
     return DataPlan(
         name=name,
         selection=selection,
         augment="+".join(steps_of(scheme)) or "none",
         strength=config.strength,
+        least_crop=config.least_crop,
         batch_size=min(config.batch_size, count),
-        # A short last batch is left out; the next epoch's order is another.
-        steps_per_epoch=max(1, (selection.whole_count if config.equal_steps else count) // config.batch_size),
+        steps_per_epoch=config.steps // config.epochs if config.steps else steps_in_a_pass,
     )
 
 
@@ -114,16 +120,20 @@ class Plan:
             labels=not config.label,
             margin=SHIFT_MARGIN if "shift" in steps_of(config.augment or "none") else 1,
         )
+        view_size = config.view_size or size
         network = NetworkPlan(
             start=start,
-            architecture=Architecture.named(start.model, size, start.stem),
+            architecture=Architecture.named(start.model, size, start.stem).also_taking(size, view_size),
             size=size,
+            view_size=view_size,
             step=size // VIT_GRIDS[start.model] if start.model in VIT_GRIDS else step,
             frozen=config.freeze,
             normalises_by_data=config.normalise == "data",
         )
         data = _data_plan(Path(getattr(source, "folder", source)).resolve().name, dataset, config)
         resolved = replace(config, model=start.model, stem=start.stem, size=size, augment=data.augment)
+        if view_size == size:
+            resolved = replace(resolved, view_size=None)
         values, objective = resolved.to_dict(), config.objective_name
         return cls(
             network=network,
@@ -147,12 +157,21 @@ class Plan:
         return self.objective.kind.views
 
     @property
+    def steps(self) -> int:
+        return self.epochs * self.data.steps_per_epoch
+
+    @property
+    def step_pixels(self) -> int:
+        """In one view of a batch."""
+        return self.data.batch_size * self.network.view_size**2
+
+    @property
     def input_size(self) -> InputSize:
         return InputSize(self.network.size, None, self.network.step)
 
     @property
     def draws_from_torch(self) -> bool:
-        """Dropout does. Our own four models have none."""
+        """Dropout does. Our own models have none."""
         return self.network.start.model.startswith(TIMM_PREFIX) or self.objective.kind.draws_from_torch
 
     @cached_property
@@ -170,6 +189,13 @@ class Plan:
         """As `Encoder.learnt`."""
         return (self.data.images.manifest.checksum, self.data.images.rows) if self.classes else None
 
+    @property
+    def start_key(self) -> str:
+        """Equal for runs that are the same encoder at epoch 0."""
+        start, architecture = self.network.start, asdict(self.network.architecture)
+        weights = [start.model, start.identity(), self.settings["pretrained"], architecture, self.classes, self.seed]
+        return digest_of([weights, self.preprocessing])
+
     def short_name(self) -> str:
         return f"{slug(self.network.start.model)}-{slug(self.objective.name)}-{digest_of(self.identity)[:10]}"
 
@@ -178,6 +204,7 @@ class Plan:
         images = self.data.images
         data: dict[str, Any] = {
             "name": self.data.name,
+            "dataset": images.manifest.checksum,
             "images": len(images),
             "enlarged": is_enlarged(images, self.network.size),
             "config": images.manifest.config,
@@ -207,10 +234,24 @@ class Plan:
     def objective_for(self, network: Any) -> Objective:
         width = len(self.classes) or getattr(network, "head_hidden_size", network.num_features)
         with seeded(self.seed + 1):
-            return self.objective.kind(width, self.objective.settings)
+            objective = self.objective.kind(width, self.objective.settings)
+            if isinstance(network, AlexNet):  # its published start covers the head
+                network.redraw(objective)
+        return objective
 
+    @cached_property
     def augmentation(self) -> Augmentation:
-        return Augmentation(self.data.augment, self.data.images.layout.size, self.network.size, self.data.strength)
+        data = self.data
+        return Augmentation(
+            data.augment, data.images.layout.size, self.network.view_size, data.strength, data.least_crop
+        )
+
+    @cached_property
+    def mixing(self) -> Mixing | None:
+        settings = self.objective.settings
+        if not settings.mixup and not settings.cutmix:
+            return None
+        return Mixing(settings.mixup, settings.cutmix, self.network.view_size, len(self.classes))
 
     def encoder_of(self, network: Any) -> Encoder:
         return Encoder(network, "measuring", **self.preprocessing, imagenet_indices=self.imagenet_indices)

@@ -17,7 +17,7 @@ class Recorder:
 
     def __init__(self, task: Task, monitor: Monitor, rows: Sequence[Row]) -> None:
         """`rows` are the checkpoint's. They stand in for a metrics.jsonl that is lost."""
-        self.run, self.plan, self.monitor = task.run, task.plan, monitor
+        self.run, self.plan, self.name, self.monitor = task.run, task.plan, task.name, monitor
         with suppress(InputError):
             rows = self.run.metrics() or rows
         self.measurements = monitor.ask(self.run.measurements(rows))
@@ -48,7 +48,7 @@ class Recorder:
 
     def _tell(self, row: Row) -> Row:
         (shown,) = self.measurements.added_to([row])
-        log.info(f"{self.run.folder.name}: {in_words(shown)}")
+        log.info(f"{self.name}: {in_words(shown)}")
         return shown
 
     def add(self, rows: Sequence[Row], network: Any) -> None:

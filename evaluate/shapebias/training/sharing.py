@@ -27,7 +27,8 @@ def memory_needed(plan: Plan, dtype: torch.dtype, free: int) -> int:
     with torch.device("meta"):
         network = plan.blank_network()
         with torch.autograd.graph.saved_tensors_hooks(note, lambda packed: packed):
-            network(torch.empty(plan.views * plan.data.batch_size, 3, plan.network.size, plan.network.size))
+            side = plan.network.view_size
+            network(torch.empty(plan.views * plan.data.batch_size, 3, side, side))
     activations = sum(tensor.nbytes for tensor in saved.values()) * (1 if dtype == torch.float32 else BFLOAT16_SHARE)
     weights = COPIES_OF_A_WEIGHT * sum(parameter.nbytes for parameter in network.parameters())
     dataset = plan.data.images

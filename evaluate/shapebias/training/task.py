@@ -27,6 +27,7 @@ def as_stored(plan: Plan, folder_of: Callable[[Plan], Path]) -> Plan:
         log.warning(
             f"{folder} was begun with weight decay on norms and biases too, and keeps it: delete it to spare them"
         )
+        return replace(earlier, optimiser=replace(plan.optimiser, decay_all=True))
     return earlier
 
 
@@ -36,6 +37,11 @@ class Task:
     run: Run
     monitorings: tuple[Monitoring, ...]  # one for each experiment that shares the run
     execution: Execution
+    title: str = ""  # for progress and messages, where the folder's name says little
+
+    @property
+    def name(self) -> str:
+        return self.title or self.run.folder.name
 
     @classmethod
     def of(cls, job: Job, shelf: Shelf) -> Self:

@@ -9,7 +9,6 @@ from torch import Tensor, nn
 
 from shapebias.models.cpu import use_fast_convolutions
 from shapebias.models.precision import mixed_precision
-from shapebias.runs.released import decays_every_parameter
 from shapebias.training.acceleration import EAGER_STEPS, Loss, try_capturing, try_compiling, worth_compiling
 from shapebias.training.config import Execution
 from shapebias.training.feed import Feed
@@ -29,12 +28,13 @@ class BatchLoss:
 
     def __init__(self, plan: Plan, model: nn.Module, objective: Objective, ranks: Ranks, dtype: torch.dtype) -> None:
         self.model, self.ranks, self.dtype = ranks.parallel(model), ranks, dtype
-        self.objective, self.augmentation = objective, plan.augmentation()
-        self.mean = torch.tensor(plan.preprocessing["mean"], device=ranks.device)[:, None, None]
-        self.std = torch.tensor(plan.preprocessing["std"], device=ranks.device)[:, None, None]
+        self.objective, self.augmentation, self.mixing = objective, plan.augmentation, plan.mixing
+        self.statistics = torch.tensor([plan.preprocessing["mean"], plan.preprocessing["std"]], device=ranks.device)
 
     def __call__(self, images: Tensor, draws: Tensor, labels: Tensor) -> Tensor:
-        views = (self.augmentation(images, draws) - self.mean) / self.std
+        views = self.augmentation.normalised(images, draws[:, : self.augmentation.width], self.statistics)
+        if self.mixing:
+            views, labels = self.mixing(views, labels, draws[:, self.augmentation.width :])
         with mixed_precision(views.device, self.dtype):
             outputs = self.model(views.contiguous(memory_format=_memory_format(views.device)))
         by_view = outputs.float().unflatten(0, (self.objective.views, -1))
@@ -54,8 +54,7 @@ class Trainer:
         if plan.network.frozen:
             network.requires_grad_(False).get_classifier().requires_grad_(True)
 
-        views = plan.epochs * plan.data.steps_per_epoch * plan.data.batch_size * plan.views
-        is_long = worth_compiling(views * plan.network.size**2, device)
+        is_long = worth_compiling(plan.steps * plan.step_pixels * plan.views, device)
         self._must_compile = execution.compile == "on"
         self._will_compile = self._must_compile or (execution.compile == "auto" and is_long)
         if self.dtype == torch.float32 and not self._will_compile:
@@ -63,8 +62,7 @@ class Trainer:
         self.plain_loss = BatchLoss(plan, self.model, objective, ranks, self.dtype)
         self.loss: Loss = self.plain_loss
 
-        decays_everything = decays_every_parameter(plan.identity)
-        self.optimiser = make_optimiser(self.model, plan.optimiser, device, decays_everything=decays_everything)
+        self.optimiser = make_optimiser(self.model, plan.optimiser, device, self.dtype)
         self.loss_sum = torch.zeros((), device=device)
         captures = execution.graph and device.type == "cuda" and ranks.count == 1
         self.steps_until_capture = EAGER_STEPS if captures else -1
@@ -79,12 +77,13 @@ class Trainer:
         return self.loss is not self.plain_loss
 
     def _backward(self, batch: tuple[Tensor, ...], loss_of: Loss) -> Tensor:
-        self.optimiser.inner.zero_grad()
+        self.optimiser.zero_grad()
         loss = loss_of(*batch)
         (loss * self.ranks.count).backward()  # ranks average their gradients, and each holds only its images' part
         return loss.detach()
 
     def eager_step(self) -> None:
+        share = self.feed.rate_share()
         backward = partial(self._backward, self.feed.next_batch())
         if self._will_compile:
             self._will_compile = False
@@ -93,13 +92,13 @@ class Trainer:
             )
         else:
             loss = backward(self.loss)
-        self.optimiser.inner.step()
+        self.optimiser.step(share)
         self.loss_sum += loss
 
     def step(self) -> None:
         """Queue one step. Nothing here waits for the device."""
         if self.steps_until_capture == 0:
-            self.optimiser.inner.zero_grad()
+            self.optimiser.zero_grad()
             self.graph = try_capturing(self.eager_step)
         self.steps_until_capture -= 1
         if self.graph:

@@ -10,6 +10,16 @@ from shapebias.training.config import ObjectiveSettings
 PROJECTION_WIDTH = 128
 
 
+def _projector(kind: str, width: int) -> nn.Module:
+    if kind == "none":
+        return nn.Identity()
+    if kind == "linear":
+        return nn.Linear(width, PROJECTION_WIDTH)
+    norms = [nn.BatchNorm1d(width)] if kind == "mlp-bn" else []
+    first = nn.Linear(width, width, bias=not norms)
+    return nn.Sequential(first, *norms, nn.ReLU(), nn.Linear(width, PROJECTION_WIDTH))
+
+
 class Objective(nn.Module, ABC):
     """Its parameters belong in `head`, which is trained and checkpointed, but is no part of the encoder."""
 
@@ -20,9 +30,7 @@ class Objective(nn.Module, ABC):
         """`width` is that of the network's output: its embedding, or with labels its logits."""
         super().__init__()
         self.settings = settings
-        self.head: nn.Module = nn.Identity()
-        if settings.projector == "mlp":
-            self.head = nn.Sequential(nn.Linear(width, width), nn.ReLU(), nn.Linear(width, PROJECTION_WIDTH))
+        self.head = _projector(settings.projector, width)
 
     def forward(self, outputs: Tensor) -> Tensor:
         return self.head(outputs)
@@ -31,5 +39,6 @@ class Objective(nn.Module, ABC):
     def loss(self, outputs: Tensor, labels: Tensor) -> Tensor:
         """From the head's (views, N, D) float32 outputs over all ranks, and (N,) labels.
 
+        Under mixup or cutmix the labels are (N, classes) probabilities.
         A CUDA graph replays it, so it must not read a tensor's value.
         """

@@ -22,6 +22,7 @@ class Entry(NamedTuple):
 
 OBJECTIVES = {
     "simclr": Entry("shapebias.training.objectives.simclr:SimCLR", uses_labels=False),
+    "align-uniform": Entry("shapebias.training.objectives.align_uniform:AlignUniform", uses_labels=False),
     "supervised": Entry("shapebias.training.objectives.supervised:Supervised", uses_labels=True),
 }
 

@@ -11,4 +11,4 @@ class Supervised(Objective):
     draws_from_torch = False
 
     def loss(self, outputs: Tensor, labels: Tensor) -> Tensor:
-        return F.cross_entropy(outputs[0], labels)
+        return F.cross_entropy(outputs[0], labels, label_smoothing=self.settings.label_smoothing)

@@ -1,0 +1,1 @@
+"""`shapebias score`: how good datasets are to pre-train on. It is a small study underneath."""

@@ -1,0 +1,45 @@
+"""Muon (Jordan et al. 2024), around timm's orthogonalisation.
+
+torch's and timm's optimisers orthogonalise in bfloat16 on every processor, which most CPUs only emulate.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from timm.optim.muon import zeropower_via_newtonschulz
+from torch import Tensor
+
+NEWTON_SCHULZ_STEPS, COEFFICIENTS = 5, [(3.4445, -4.7750, 2.0315)]
+
+
+def _as_matrix(values: Tensor) -> Tensor:
+    """A row for each output. The order of the columns changes nothing, so filters stay channels-last."""
+    return values.movedim(1, -1).flatten(1)
+
+
+class Muon(torch.optim.Optimizer):
+    """With Nesterov's momentum. `lr` is a tensor on the parameters' device."""
+
+    def __init__(self, groups: Iterable[Any], momentum: float, dtype: torch.dtype) -> None:
+        super().__init__(groups, {"momentum": momentum, "dtype": dtype})
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> Any:
+        for group in self.param_groups:
+            for weight in group["params"]:
+                if weight.grad is not None:
+                    self._update(weight, weight.grad, group)
+
+    def _update(self, weight: Tensor, gradient: Tensor, group: dict[str, Any]) -> None:
+        state, rate = self.state[weight], group["lr"]
+        if not state:
+            state["momentum_buffer"] = torch.zeros_like(weight)
+        average = state["momentum_buffer"].lerp_(gradient, 1 - group["momentum"])
+        ahead = _as_matrix(gradient.lerp(average, group["momentum"]))
+        direction = zeropower_via_newtonschulz(ahead, NEWTON_SCHULZ_STEPS, COEFFICIENTS, dtype=group["dtype"])
+        if group["weight_decay"]:
+            weight.mul_(1 - rate * group["weight_decay"])
+        outputs, inputs = direction.shape
+        in_order = weight.movedim(1, -1)
+        in_order.addcmul_(direction.reshape(in_order.shape), rate, value=-(max(1, outputs / inputs) ** 0.5))
