@@ -44,10 +44,11 @@ def train(data: str, out: Path | None, **settings: Any) -> None:
         click.echo(f"{run.folder}: {in_words(run.metrics()[-1])}")
 
 
-@options_of(ScoreConfig, Execution)
+@options_of(ScoreConfig, Execution, skip=("device",))
 @main.command()
 @click.argument("datasets", metavar="DATASET...", nargs=-1, required=True)
 @click.option("--out", type=PATH, help="Folder for the runs and the plot.  [default: studies/score]")
+@click.option("--device", default="auto", help="One or more, with commas between. auto is every GPU.")
 @JSON
 @slurm_options
 def score(datasets: tuple[str, ...], out: Path | None, as_json: bool, **settings: Any) -> None:

@@ -152,7 +152,7 @@ class Job:
         """Sort keyword settings into the three configs. They override those of `recipe`, a name or a TOML file."""
         options = {key.replace("-", "_"): value for key, value in settings.items()}
         require_keys(options, ["recipe", *TrainConfig.names(), *Monitoring.names(), *Execution.names()])
-        values = overridden(read_recipe(options.pop("recipe", None) or DEFAULT_RECIPE, TrainConfig), options)
+        values = overridden(read_recipe(options.pop("recipe", None) or DEFAULT_RECIPE, TrainConfig.from_dict), options)
         return cls(
             data, out, TrainConfig.picked_from(values), Monitoring.picked_from(values), Execution.picked_from(values)
         )

@@ -96,7 +96,9 @@ def _weights_of(part: nn.Module) -> list[nn.Parameter]:
 
 def _hidden_weights(network: Any) -> set[nn.Parameter]:
     """Those of the encoder, without a classifier."""
-    return set(_weights_of(network)) - set(network.get_classifier().parameters())
+    heads = network.get_classifier()  # a distilled ViT has two
+    classifier = nn.ModuleList(heads) if isinstance(heads, tuple) else heads
+    return set(_weights_of(network)) - set(classifier.parameters())
 
 
 def _inner(name: str, groups: Groups, momentum: float, device: torch.device, dtype: torch.dtype) -> Any:

@@ -1,14 +1,14 @@
 """Recipes: training settings as TOML, which options override."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from shapebias.models.names import TIMM_PREFIX
 from shapebias.training.objectives.registry import OBJECTIVES
 from synthgen.support.errors import InputError
-from synthgen.support.files import PathLike, named_toml, read_toml
-from synthgen.support.settings import Settings
+from synthgen.support.files import PathLike, named_toml, read_toml, sha256_once
 
 DEFAULT_RECIPE = "paper"
 LENGTH = {"steps", "epochs"}
@@ -16,17 +16,23 @@ HEAD = {"projector"}
 MIXING = {"label_smoothing", "mixup", "cutmix"}
 
 
-def read_recipe(name: PathLike, kind: type[Settings]) -> dict[str, Any]:
-    """A user's file or a packaged recipe, checked as settings of this `kind`."""
+def read_recipe(name: PathLike, check: Callable[[dict[str, Any]], object]) -> dict[str, Any]:
+    """A user's file or a packaged recipe, whose settings `check` has accepted."""
     if not isinstance(name, str | Path):
         raise InputError(f"recipe must be a name or a file, not {name!r}")
     path = named_toml(name, "training")
+    return _located(dict(_checked(path, sha256_once(path), check)), path.parent)
+
+
+@cache
+def _checked(path: Path, checksum: str, check: Callable[[dict[str, Any]], object]) -> dict[str, Any]:
+    """Once for each version of the file, and not for each of a study's runs."""
     values = {key.replace("-", "_"): value for key, value in read_toml(path).items()}
     try:
-        kind.from_dict(with_length(values))
+        check(with_length(values))
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
-    return _located(values, path.parent)
+    return values
 
 
 def _located(values: dict[str, Any], folder: Path) -> dict[str, Any]:
