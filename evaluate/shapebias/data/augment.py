@@ -12,10 +12,10 @@ import torch
 from numpy.random import Generator
 
 from shapebias.data import fused, transforms
-from shapebias.data.schemes import FRAMINGS, SHIFT_MARGIN, steps_of
+from shapebias.data.schemes import FRAMINGS, LEAST_CROP, SHIFT_MARGIN, steps_of
 from synthgen.kernels.threads import use_torchs_threads
 
-LEAST_CROP, CROP_RATIO, CROP_TRIES = 0.08, 4 / 3, 10
+CROP_RATIO, CROP_TRIES = 4 / 3, 10
 BLUR_SIGMAS, NO_BLUR = (0.1, 2.0), 0.01
 NOISE_DEVIATION = 0.1
 CUTOUT_SHARE = 0.5

@@ -12,6 +12,7 @@ SCHEMES = {
 }
 SCHEME_OF_KIND = {"fractal": "crop-flip", "generated": "baradad", "photo": "simclr", "letters": "none"}
 SHIFT_MARGIN = 256 / 224
+LEAST_CROP = 0.08  # of the area
 
 
 def default_scheme(kind: str, *, learns_a_cue: bool) -> str:

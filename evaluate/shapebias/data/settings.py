@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from shapebias.data.schemes import SCHEMES, STEPS, steps_of
+from shapebias.data.schemes import LEAST_CROP, SCHEMES, STEPS, steps_of
 from synthgen.source import MAX_IMAGES, MAX_SIZE, MIN_SIZE
 from synthgen.support.errors import InputError
 from synthgen.support.settings import Settings, option
@@ -37,7 +37,7 @@ class ViewSettings(Settings):
         f"Schemes ({', '.join(SCHEMES)}) and steps ({', '.join(STEPS)}), joined by +.  [default: by the data's kind]",
     )
     strength: float = option(0.5, "Of the colour step, which the simclr scheme has.", 0, 2.5)
-    least_crop: float = option(0.08, "The smallest share of an image's area that a crop takes.", 0.001, 1)
+    least_crop: float = option(LEAST_CROP, "The smallest share of an image's area that a crop takes.", 0.001, 1)
     view_size: int | None = option(
         None, "Side of the training views. Measuring stays at --size.  [default: --size]", MIN_SIZE, MAX_SIZE
     )
