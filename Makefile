@@ -11,7 +11,7 @@ STUDY := $(BIN)/shapebias study run --scale $(SCALE)
 FIGURES := figure1 figure2 figure3
 TEXTURE := learnability base-to-novel augmentation fine-tuning linear attention
 
-.PHONY: install demo test gpu-check test-slurm stress bench datasets reproduce controls texture generators $(FIGURES) $(TEXTURE)
+.PHONY: install demo test gpu-check test-slurm test-families stress bench datasets reproduce controls texture generators $(FIGURES) $(TEXTURE)
 
 install: $(INSTALLED)
 
@@ -46,6 +46,9 @@ gpu-check:
 
 test-slurm: $(DEV_INSTALLED)
 	tests/with-slurm.sh $(BIN)/pytest -m slurm
+
+test-families: $(DEV_INSTALLED)
+	$(BIN)/pytest -m families --numprocesses 2
 
 stress: $(DEV_INSTALLED)
 	$(BIN)/pytest -m stress -s

@@ -1,3 +1,4 @@
+import json
 import logging
 import os
 
@@ -10,6 +11,7 @@ import pytest
 from hypothesis import settings
 
 import synthgen
+from helpers import STIMULUS_NAMES, noise_image, write_tree
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("quick")
@@ -60,10 +62,14 @@ def messages(monkeypatch):
 def isolated(tmp_path_factory):
     """A cache of our own, and a catalogue in which no entry has an address that could be contacted."""
     from synthgen.importing.catalogue import catalogue
+    from synthgen.support.files import digest_of
 
     folder = tmp_path_factory.mktemp("home")
-    entries = [f'[{name}]\nurl = "offline:{name}"\nterms = ""\nkind = "{e.kind}"\n' for name, e in catalogue().items()]
-    (folder / "catalogue.toml").write_text("".join(entries))
+    lines = []
+    for name, entry in catalogue().items():
+        values = entry.to_dict() | {"url": f"offline:{digest_of(entry.url)[:8]}"}
+        lines += [f"[{name}]", *(f"{key} = {json.dumps(value)}" for key, value in values.items() if value)]
+    (folder / "catalogue.toml").write_text("\n".join(lines))
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("SHAPEBIAS_CACHE", str(folder / "cache"))
         patch.setenv("SHAPEBIAS_CATALOGUE", str(folder / "catalogue.toml"))
@@ -87,6 +93,12 @@ def reference():
         return path
 
     return path_of
+
+
+@pytest.fixture
+def few_stimuli():
+    """12 images of noise, named as cue-conflict stimuli are."""
+    return str(write_tree("few", {name: noise_image(seed, 32) for seed, name in enumerate(STIMULUS_NAMES)}))
 
 
 @pytest.fixture(scope="session")

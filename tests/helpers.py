@@ -21,6 +21,12 @@ TINY = {
     "device": "cpu",
     "precision": "float32",
 }
+STIMULUS_NAMES = [
+    f"{shape}{number}-{texture}{number}.png"
+    for shape in ("cat", "car")
+    for texture in ("dog", "oven")
+    for number in (1, 2, 3)
+]
 
 
 def train(data, out, **settings):
@@ -47,6 +53,20 @@ def trainer_of(data, place="cpu", **settings):
 
 def weights(run):
     return run.weights_path().read_bytes()
+
+
+def inputs_of(evaluation):
+    """What a plain script would give the model, by the result's own constants."""
+    import torch
+
+    mean, std = (torch.tensor(evaluation["protocol"][key])[:, None, None] for key in ("mean", "std"))
+    images = torch.from_numpy(evaluation.stimuli.images.read(slice(None))).permute(0, 3, 1, 2).contiguous()
+    return (images / 255 - mean) / std
+
+
+def agree(found, expected, share=1e-4):
+    expected = np.asarray(expected.detach() if hasattr(expected, "detach") else expected)
+    return found.shape == expected.shape and np.abs(found - expected).max() <= share * np.abs(expected).max()
 
 
 def model_with_dropout():

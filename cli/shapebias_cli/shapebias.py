@@ -8,12 +8,13 @@ from typing import Any
 import click
 
 import shapebias
-from shapebias.evaluation.config import EvalConfig
+from shapebias.evaluation.config import EvalConfig, RelianceConfig, Weights
 from shapebias.studies.config import DiversityConfig, ScoreConfig
 from shapebias.training.config import Execution, Monitoring, TrainConfig
 from shapebias.training.recipes import DEFAULT_RECIPE
 from shapebias_cli.common import CONTEXT, JSON, PATH, Program, given_options, options_of, slurm_options
 from shapebias_cli.study import study
+from synthgen.support.errors import InputError
 from synthgen.support.version import VERSION
 
 DATA = click.option(
@@ -73,17 +74,45 @@ def score(datasets: tuple[str, ...], out: Path | None, as_json: bool, **settings
 def evaluate(models: tuple[str, ...], out: Path | None, as_json: bool, **settings: Any) -> None:
     """Measure shape bias and transfer.
 
-    MODEL is a run folder, timm:NAME, timm:FOLDER, pixels, or an .npz with `embeddings` and `names`.
-    With --json, each model gets one line.
+    MODEL is a run folder, timm:NAME, torchvision:NAME, hf:NAME, open_clip:ARCH/TAG, pixels, or an .npz with
+    `embeddings` and `names`. --stimuli may list several sets, with commas between.
+    With --json, each model gets one line for each set.
     """
     from shapebias.evaluation.evaluate import typed_results
     from shapebias.evaluation.tables import evaluation_table
 
     results = typed_results(models, out, **settings)
-    click.echo("\n".join(json.dumps(result.to_json()) for result in results) if as_json else evaluation_table(results))
+    lines = (json.dumps(result.to_json()) for result in results)
+    click.echo("\n".join(lines) if as_json else evaluation_table(results, len(results) // len(models)))
 
 
-@options_of(EvalConfig, skip=("downstream", "probe_images", "probe_holdout", "baselines"))
+@options_of(RelianceConfig)
+@main.command()
+@click.argument("models", metavar="MODEL...", nargs=-1, required=True)
+@click.option("--data", required=True, help="Labelled photographs: a dataset, a folder, an archive or a name.")
+@click.option("--out", type=PATH, help="The curves: .png, .pdf or .svg.  [default: reliance.png]")
+@JSON
+def reliance(models: tuple[str, ...], data: str, out: Path | None, as_json: bool, **settings: Any) -> None:
+    """Measure what a model loses without shape, texture or colour.
+
+    MODEL is as for eval. One that can't answer with the data's classes decides by a linear probe.
+    """
+    config = RelianceConfig.from_dict(settings)
+    if out and not config.curves:
+        raise InputError("--out is for the curves: leave it out, or --no-curves")
+    from shapebias.evaluation.reliance import measure_reliance
+    from shapebias.evaluation.reliance_report import reliance_table, save_curves
+    from shapebias.measures.values import to_json
+    from synthgen.support.figures import require_format
+
+    require_format(out or "reliance.png")
+    results = [measure_reliance(model, data, config) for model in models]
+    click.echo("\n".join(json.dumps(to_json(result)) for result in results) if as_json else reliance_table(results))
+    if config.curves:
+        click.echo(f"Curves: {save_curves(results, out)}", err=as_json)
+
+
+@options_of(EvalConfig, skip=("downstream", "baselines"))
 @main.command()
 @click.argument("models", metavar="MODEL_OR_RESULT...", nargs=-1, required=True)
 @JSON
@@ -94,7 +123,7 @@ def compare(models: tuple[str, ...], as_json: bool, **settings: Any) -> None:
     """
     from shapebias.evaluation.comparison import comparison_table, typed_comparison
 
-    comparison = typed_comparison(models, **settings)
+    comparison = typed_comparison(models, **given_options(settings))
     click.echo(json.dumps(comparison.to_json()) if as_json else comparison_table(comparison))
 
 
@@ -111,6 +140,7 @@ def diversity(data: str, out: Path | None, as_json: bool, **settings: Any) -> No
     click.echo(json.dumps(result) if as_json else diversity_table(result))
 
 
+@options_of(Weights)
 @main.command()
 @click.argument("model")
 @click.option("--images", default="navon", help="navon, an image file, or a folder, archive or dataset.")

@@ -111,7 +111,7 @@ def fetch(name: str | None, out: Path | None, size: int | None, local_copy: Path
     if name:
         click.echo(synthgen.fetch(name, out, size, local_copy))
     else:
-        click.echo("\n".join(f"{key:20} {entry.about}. Terms: {entry.terms}" for key, entry in catalogue().items()))
+        click.echo("\n".join(f"{key:26} {entry.about}. Terms: {entry.terms}" for key, entry in catalogue().items()))
 
 
 @main.command()

@@ -6,6 +6,8 @@ from .evaluation.evaluate import evaluate as evaluate
 from .evaluation.evaluate import evaluate_all as evaluate_all
 from .evaluation.evaluation import Evaluation as Evaluation
 from .evaluation.loading import load_encoder as load_encoder
+from .evaluation.meter import Meter as Meter
+from .evaluation.reliance import reliance as reliance
 from .measures.embedded import EmbeddedSplits as EmbeddedSplits
 from .measures.embedded import EmbeddedStimuli as EmbeddedStimuli
 from .measures.table import Metric as Metric

@@ -2,9 +2,12 @@
 
 import hashlib
 import os
+import posixpath
 import shutil
 import zipfile
+from contextlib import suppress
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from synthgen.importing.tree import FileTree
@@ -23,6 +26,7 @@ from synthgen.support.progress import log, progress_bar
 from synthgen.support.settings import Settings, option
 
 TIMEOUT_SECONDS = 30
+IMAGE_KINDS = ("photo", "generated")
 
 
 class UnavailableError(InputError):
@@ -34,10 +38,15 @@ class Entry(Settings):
     about: str = ""
     url: str
     terms: str
-    kind: str = option("photo", choices=("photo", "generated", "network"))  # generated images have no classes
+    kind: str = option("photo", choices=(*IMAGE_KINDS, "network", "trials"))  # generated images have no classes
     sha256: str | None = None
     folder: str | None = None  # the only part of the archive that is kept
-    content_sha256: str | None = None  # of that folder's `sha256sum` listing
+    files: str = "*.png"  # those of that folder that are kept
+    content_sha256: str | None = None  # of their `sha256sum` listing
+
+    @property
+    def holds_images(self) -> bool:
+        return self.kind in IMAGE_KINDS
 
 
 def catalogue() -> dict[str, Entry]:
@@ -58,20 +67,45 @@ def cached_path(name: str) -> Path:
     return cache_folder("downloads") / name / f"{name}-{version}"
 
 
-def _keep_folder(entry: Entry, source: Path, kept: Path) -> None:
-    """Pack the entry's folder into a zip of its own, checking it by content."""
-    tree = FileTree(source)
-    below = {
-        name: f"/{name}".rpartition(f"/{entry.folder}/")[2] for name in tree.names if f"/{entry.folder}/" in f"/{name}"
-    }
-    below = below or {name: name for name in tree.names}  # a local copy of the folder itself
+def _wanted_files(entry: Entry, tree: FileTree) -> list[str]:
+    return [name for name in tree.names if fnmatchcase(posixpath.basename(name), entry.files)]
+
+
+def _in_its_folder(entry: Entry, tree: FileTree) -> dict[str, str]:
+    """Each of the entry's files in a copy of the archive, with its name below the entry's folder."""
+    parts = {name: f"/{name}".rpartition(f"/{entry.folder}/") for name in _wanted_files(entry, tree)}
+    return {name: below for name, (_, folder, below) in parts.items() if folder}
+
+
+def _in_any_folder(entry: Entry, tree: FileTree) -> dict[str, str]:
+    """The same in a copy of that folder alone, under whatever name."""
+    names = _wanted_files(entry, tree)
+    if not names:
+        raise InputError(f"{tree.path} holds no {entry.folder}")
+    root = posixpath.commonpath(list(map(posixpath.dirname, names)))
+    return {name: name.removeprefix(f"{root}/") for name in names}
+
+
+def _keep(entry: Entry, tree: FileTree, below: dict[str, str], kept: Path) -> None:
+    """Pack the entry's files into a zip of their own, checking them by content."""
     listing = hashlib.sha256()
     with zipfile.ZipFile(kept, "w") as archive:
-        for name in sorted((name for name in below if name.endswith(".png")), key=below.__getitem__):
+        for name in sorted(below, key=below.__getitem__):
             content = tree.read(name)
             listing.update(f"{hashlib.sha256(content).hexdigest()}  {below[name]}\n".encode())
             archive.writestr(zipfile.ZipInfo(below[name]), content)
     _require_checksum(listing.hexdigest(), entry.content_sha256)
+
+
+def _keep_others_of_the_archive(name: str, tree: FileTree) -> None:
+    """So that one download serves them all. One that fails here will say why when it is asked for."""
+    entries = catalogue()
+    for other, entry in entries.items():
+        is_beside = other != name and entry.url == entries[name].url and entry.folder
+        if is_beside and not cached_path(other).exists() and (below := _in_its_folder(entry, tree)):
+            path = cached_path(other)
+            with suppress(InputError), sole_writer(path.parent), whole_file(path) as kept:
+                _keep(entry, tree, below, kept)
 
 
 def _require_checksum(found: str, expected: str | None) -> None:
@@ -100,12 +134,14 @@ def _obtain(name: str, entry: Entry, local_copy: PathLike | None, kept: Path) ->
         if local_copy is None:
             _retrieve(name, entry, source)
         if entry.folder:
-            _keep_folder(entry, source, kept)
+            tree = FileTree(source)
+            _keep(entry, tree, _in_its_folder(entry, tree) or _in_any_folder(entry, tree), kept)
+            _keep_others_of_the_archive(name, tree)
             return
         if not source.is_file():
             raise InputError(f"{source} is not the published file")
         _require_checksum(sha256_of(source), entry.sha256)
-        if entry.kind != "network" and not FileTree(source).names:  # listing refuses a damaged or unsafe archive
+        if entry.holds_images and not FileTree(source).names:  # listing refuses a damaged or unsafe archive
             raise InputError("the archive is empty")
         (shutil.copyfile if local_copy else shutil.move)(source, kept)
 

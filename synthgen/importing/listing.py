@@ -5,6 +5,7 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from synthgen.importing.cue_table import cue_tables
 from synthgen.importing.labels import STYLEGAN_LABELS, TINY_IMAGENET_LABELS, folder_classes, stylegan_classes
 from synthgen.importing.splits import SPLIT_WORDS, find_splits
 from synthgen.importing.tree import FileTree
@@ -78,7 +79,7 @@ def checksum_of_data(tree: FileTree) -> str:
     if not tree.path.is_dir():
         return tree.checksum
     labels = [name for name in tree.names if name.endswith((STYLEGAN_LABELS, TINY_IMAGENET_LABELS))]
-    return tree.checksum_of(_find_images(tree)[0] + labels)
+    return tree.checksum_of(_find_images(tree)[0] + labels + cue_tables(tree))
 
 
 def _checked_against_train(entries: list[_Entry]) -> list[_Entry]:

@@ -24,7 +24,7 @@ def importer_of(source: PathLike, fit: str = "crop", *, labels: bool = True) -> 
     name = str(source)
     if Path(source).exists():
         return ImageImport(source=name, fit=fit, labels=labels)
-    entries = {key: entry for key, entry in catalogue().items() if entry.kind != "network"}
+    entries = {key: entry for key, entry in catalogue().items() if entry.holds_images}
     if name not in entries:
         if Path(name).name != name or Path(name).suffix:
             raise InputError(f"{name} does not exist")
@@ -59,10 +59,10 @@ def as_dataset(source: DatasetLike, size: int | None = None, fit: str = "crop") 
 
 
 def fetch(name: str, out: PathLike | None = None, size: int | None = None, local_copy: PathLike | None = None) -> Path:
-    """Download a dataset of the catalogue once, check it, and import it to `out`. A network is only downloaded."""
+    """Download an entry of the catalogue once, check it, and import images to `out`. Others are only downloaded."""
     path = download(name, local_copy)
     entry = catalogue()[name]
-    if entry.kind == "network":
+    if not entry.holds_images:
         return path
     importer = ImageImport(source=str(path), size=size, kind=entry.kind, labels=entry.kind == "photo")
     if entry.folder and size is None:  # stimuli keep their own size

@@ -153,12 +153,16 @@ class Dataset:
         labels = self.labels
         return self.select(stratified_sample(np.zeros(len(self)) if labels is None else labels, count, seed))
 
+    def stored_validation(self) -> Self | None:
+        """The `val` split, or else a labelled `test` split."""
+        splits = (self.split(name) for name in ("val", "test") if name in self.layout.splits)
+        return next((split for split in splits if split.labels is not None), None)
+
     def train_and_val(self, *, keep_val_unseen: bool = False) -> tuple[Self, Self]:
         """These images and the stored validation split, or else a holdout of a tenth of these."""
-        for name in ("val", "test"):
-            if name in self.layout.splits and (val := self.split(name)).labels is not None:
-                return self.without(val).holdout() if keep_val_unseen else (self.without(val), val)
-        return self.holdout()
+        if (val := self.stored_validation()) is None:
+            return self.holdout()
+        return self.without(val).holdout() if keep_val_unseen else (self.without(val), val)
 
     def split(self, name: str) -> Self:
         """One of the stored splits, such as `train` or `val`."""

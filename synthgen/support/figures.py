@@ -31,12 +31,16 @@ def colour_of(place: int) -> Any:
     return matplotlib.colormaps["tab20"](2 * place % 20 + place // 10 % 2)
 
 
+def require_format(path: PathLike) -> str:
+    if (ending := Path(path).suffix[1:].lower()) not in FORMATS:
+        raise InputError(f"{Path(path).name} must end in .png, .pdf or .svg")
+    return ending
+
+
 @contextmanager
 def figure_at(*paths: PathLike, width: float, height: float) -> Iterator[Figure]:
     """Yield a figure, sized in inches, and save it to each path when the block ends."""
-    endings = [Path(path).suffix[1:].lower() for path in paths]
-    if not set(endings) <= set(FORMATS):
-        raise InputError(f"{Path(paths[0]).name} must end in .png, .pdf or .svg")
+    endings = list(map(require_format, paths))
     with matplotlib.rc_context(STYLE):
         figure = Figure((width, height), dpi=130, layout="constrained")
         yield figure

@@ -182,6 +182,14 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise InputError(f"{path} is not valid UTF-8 TOML: {error}") from error
 
 
+def read_lines(path: Path) -> list[str]:
+    """Those that aren't blank, without the space around them."""
+    try:
+        return [line.strip() for line in path.read_text(encoding="utf-8-sig").splitlines() if line.strip()]
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text: save it as UTF-8") from None
+
+
 def packaged(*parts: str) -> Path:
     """A file or folder of `data_manifests`."""
     return Path(str(importlib.resources.files("data_manifests")), *parts)

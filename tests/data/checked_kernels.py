@@ -111,6 +111,13 @@ def augment():
         augmentation.normalised(images, torch.from_numpy(augmentation.draw(rng, 200)), torch.ones(2, 3))
 
 
+def suppress_texture():
+    from synthgen.stimuli.suppression import bilateral
+
+    for side, radius, channels in [(8, 1, 1), (9, 7, 3)]:
+        bilateral(np.resize(np.uint8([0, 255]), (side, side, channels)), radius, 1, 1)
+
+
 def kernels_that_never_ran():
     for module in ["shapebias.data.fused", *(found.name for found in pkgutil.walk_packages(s.__path__, "synthgen."))]:
         for name, value in vars(importlib.import_module(module)).items():
@@ -128,4 +135,5 @@ if __name__ == "__main__":
         feed_values_that_no_integer_holds()
     convolve()
     augment()
+    suppress_texture()
     assert not list(kernels_that_never_ran()), list(kernels_that_never_ran())

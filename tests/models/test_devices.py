@@ -101,8 +101,7 @@ def test_a_backward_pass_waits_for_nothing(leaves, model):
 def test_inference_stays_on_the_gpu(fake_cuda, model, monkeypatch):
     encoder = shapebias.load_encoder(Architecture.named(model, 32).build())
     monkeypatch.setattr(cpu.copy, "deepcopy", lambda model: model)  # real tensors can't be copied among fake ones
-    with fake_cuda, torch.no_grad():
-        network = inference.prepared(encoder, 32, CUDA)
+    with fake_cuda, torch.no_grad(), inference.prepared(encoder, 32, CUDA) as network:
         assert network(inference.normalised(np.zeros((2, 32, 32, 1), np.uint8), encoder, CUDA)).device == CUDA
 
 

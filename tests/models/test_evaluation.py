@@ -12,26 +12,14 @@ from torch import nn
 
 import shapebias
 from benchmarks.simulation import simulated
-from helpers import noise_image, refuses, succeeds, write_tree
+from helpers import STIMULUS_NAMES, noise_image, refuses, succeeds, write_tree
 from shapebias.data.images import SizedImages
 from shapebias.models.build import Architecture
 from shapebias.models.cpu import inference_copy, use_fast_convolutions
 
-NAMES = [
-    f"{shape}{number}-{texture}{number}.png"
-    for shape in ("cat", "car")
-    for texture in ("dog", "oven")
-    for number in (1, 2, 3)
-]
-
 
 def counts(score):
     return pytest.approx([score["shape_correct"], score["texture_correct"]], abs=3)
-
-
-@pytest.fixture
-def few_stimuli():
-    return str(write_tree("few", {name: noise_image(seed, 32) for seed, name in enumerate(NAMES)}))
 
 
 def test_the_known_answers_for_pixels(reference):
@@ -80,7 +68,8 @@ def test_a_mark_on_the_border_survives_and_each_model_gets_its_own_constants():
     marked[:, :12] = 255
     write_tree(
         "wide",
-        {name: noise_image(seed, 96) for seed, name in enumerate(NAMES)} | {"bear1-cat1.png": Image.fromarray(marked)},
+        {name: noise_image(seed, 96) for seed, name in enumerate(STIMULUS_NAMES)}
+        | {"bear1-cat1.png": Image.fromarray(marked)},
     )
     seen = []
     encoder = shapebias.Encoder(
@@ -159,9 +148,9 @@ def test_results_at_other_sizes_are_not_compared(shapes):
     ("arrays", "cause"),
     [
         ({"embeddings": np.eye(12)}, "no array 'names'"),
-        ({"embeddings": np.eye(11), "names": NAMES}, "don't match"),
-        ({"embeddings": np.eye(12), "names": np.array(NAMES, object)}, "strings as `names`"),
-        ({"embeddings": np.eye(12), "names": NAMES[:1] * 12}, "12 times"),
+        ({"embeddings": np.eye(11), "names": STIMULUS_NAMES}, "don't match"),
+        ({"embeddings": np.eye(12), "names": np.array(STIMULUS_NAMES, object)}, "strings as `names`"),
+        ({"embeddings": np.eye(12), "names": STIMULUS_NAMES[:1] * 12}, "12 times"),
     ],
 )
 def test_bad_embedding_files(arrays, cause):

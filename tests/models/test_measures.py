@@ -125,7 +125,8 @@ def test_intervals_cover_the_truth_when_sources_are_shared():
 def test_the_mean_picks_knife_and_the_sum_picks_dog():
     probabilities, table = np.zeros((1, 1000)), decision.categories()
     probabilities[0, table["dog"]["imagenet"]], probabilities[0, table["knife"]["imagenet"]] = 0.005, 0.1
-    assert [decision.decide(probabilities, pool)[0] for pool in ("mean", "sum")] == ["knife", "dog"]
+    choices = decision.choices_among(list(table), imagenet_indices=range(1000))
+    assert [decision.decide(probabilities, choices, pool)[0] for pool in ("mean", "sum")] == ["knife", "dog"]
 
 
 def test_the_categories_are_the_published_ones(reference):
@@ -178,6 +179,14 @@ def test_the_converged_probe_is_logistic_regression_whatever_the_features_scale(
     assert probe.converged_probe(blobs(0, 400, scales), blobs(1, 2000, scales), 4).mean() == pytest.approx(
         expected, abs=0.005
     )
+
+
+def test_with_fewer_images_than_features_the_head_is_still_at_the_minimum():
+    features, labels = torch.randn(20, 60, generator=torch.Generator().manual_seed(0)), torch.arange(20) % 3
+    head = probe.fit_head(probe.Labelled(features, labels), 3)
+    weight = head.weight.requires_grad_()
+    (torch.nn.functional.cross_entropy(head(features), labels) + 60 / 160 * weight.square().sum()).backward()
+    assert weight.grad.norm() < 0.02 * weight.norm()
 
 
 def test_the_other_probes():

@@ -107,7 +107,7 @@ def test_a_source_of_models(add, shapes):
     add("pooling")
     found = shapebias.evaluate("pooling:4", stimuli=shapes)
     assert found["model"] == "pooling:4" and found.embeddings.shape == (256, 48)
-    refuses("timm:NAME, pooling:NAME", "shapebias", "eval", "polling:4")
+    refuses("open_clip:NAME, pooling:NAME", "shapebias", "eval", "polling:4")
 
 
 @pytest.mark.parametrize(

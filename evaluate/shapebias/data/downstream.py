@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from shapebias.data.images import is_enlarged, open_sized
+from synthgen.importing.resolve import DatasetLike
 from synthgen.shards.reader import Dataset
 from synthgen.support.errors import InputError
 
@@ -55,6 +56,13 @@ class Downstream:
         )
 
 
+def open_labelled(source: DatasetLike, own_size: int, asked_size: int | None, step: int) -> tuple[Dataset, int]:
+    dataset, size = open_sized(source, own_size, asked_size, step=step)
+    if dataset.labels is None or len(dataset.classes) < 2:
+        raise InputError(f"{source} has no classes to probe: give a dataset with two or more")
+    return dataset, size
+
+
 def load_downstream(
     source: str,
     own_size: int,
@@ -65,9 +73,7 @@ def load_downstream(
     holdout: bool = False,
 ) -> Downstream:
     """At most `images` of each split. With `holdout`, a tenth of the training split stands in for validation."""
-    dataset, size = open_sized(source, own_size, asked_size, step=step)
-    if dataset.labels is None or len(dataset.classes) < 2:
-        raise InputError(f"{source} has no classes to probe: give a dataset with two or more")
+    dataset, size = open_labelled(source, own_size, asked_size, step)
     train, val = dataset.train_and_val(keep_val_unseen=holdout)
     if not len(train):
         raise InputError(f"{source} has too few images to probe")

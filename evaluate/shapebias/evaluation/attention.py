@@ -1,5 +1,8 @@
 """Where a ViT's class token looks."""
 
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -7,11 +10,14 @@ from typing import Any
 import numpy as np
 import torch
 from scipy.special import entr
+from torch import nn
 
 from shapebias.data.images import SizedImages, is_enlarged, open_sized
+from shapebias.evaluation.config import Weights
 from shapebias.evaluation.loading import load_encoder
+from shapebias.models.borrowing import undisturbed
 from shapebias.models.encoder import Encoder
-from shapebias.models.inference import normalised, prepared
+from shapebias.models.inference import normalised, prepared, refusing_size
 from synthgen.importing.resolve import DatasetLike, generate_to_cache
 from synthgen.importing.tree import is_archive
 from synthgen.stimuli.navon import Navon
@@ -87,6 +93,55 @@ def _pixels(images: DatasetLike, encoder: Encoder, count: int, size: int | None)
     return SizedImages(sample(dataset, count), size).read(slice(None)), is_enlarged(dataset, size)
 
 
+def _attention_of(encoder: Encoder, model: Any, layer: int) -> Any:
+    blocks = getattr(model, "blocks", None)
+    if getattr(model, "cls_token", None) is None or not isinstance(blocks, nn.Sequential | nn.ModuleList):
+        raise InputError(f"{encoder.name} is not a ViT of timm's with a class token")
+    if not -len(blocks) <= layer < len(blocks):
+        raise InputError(f"layer must be from {-len(blocks)} to {len(blocks) - 1}, not {layer}")
+    attention = getattr(blocks[layer], "attn", None)
+    if not isinstance(getattr(attention, "attn_drop", None), nn.Module):
+        raise InputError(f"{encoder.name} is not a ViT whose attention weights we can read")
+    return attention
+
+
+@contextmanager
+def _watching(attention: Any, weights: list[torch.Tensor], tokens: list[int]) -> Iterator[None]:
+    """The fused kernel never forms the weights. Without it they pass through the dropout layer."""
+    was_fused, attention.fused_attn = getattr(attention, "fused_attn", False), False
+    try:
+        with (
+            attention.register_forward_pre_hook(lambda _, inputs: tokens.extend(x.shape[1] for x in inputs[:1])),
+            attention.attn_drop.register_forward_pre_hook(lambda _, inputs: weights.append(inputs[0])),
+        ):
+            yield
+    finally:
+        attention.fused_attn = was_fused
+
+
+def _class_rows(encoder: Encoder, pixels: np.ndarray, layer: int, device: torch.device) -> tuple[np.ndarray, int]:
+    """And the side of the grid. In some models the class token joins late, or attention is among channels."""
+    size, rows = pixels.shape[1], []
+    weights, tokens = list[torch.Tensor](), list[int]()
+    with (
+        undisturbed(device),
+        torch.no_grad(),
+        true_float32(),
+        prepared(encoder, size, device) as network,
+        _watching(_attention_of(encoder, network, layer), weights, tokens),
+        refusing_size(encoder, size),
+    ):
+        for start in range(0, len(pixels), 8):
+            network.forward_features(normalised(pixels[start : start + 8], encoder, device).contiguous())
+            count, prefix = tokens[-1] if tokens else 0, getattr(network, "num_prefix_tokens", 1)
+            grid = math.isqrt(max(0, count - prefix))
+            is_plain = len(weights) == 1 and weights[0].shape[2:] == (count, count)
+            if not is_plain or not grid or grid**2 + prefix != count or size % grid:
+                raise InputError(f"in block {layer} of {encoder.name}, no class token attends to a grid of patches")
+            rows.append(weights.pop()[:, :, 0].cpu().numpy().copy())
+    return np.concatenate(rows), grid
+
+
 def attend(
     model: Any,
     images: DatasetLike = NAVON,
@@ -95,31 +150,19 @@ def attend(
     count: int = 8,
     size: int | None = None,
     device: str = "auto",
+    **weights: Any,
 ) -> AttentionMaps:
-    """The class token's attention in one block, on a fixed sample of Navon, a dataset or images, or on one file."""
+    """The class token's attention in one block, on a fixed sample of Navon, a dataset or images, or on one file.
+
+    `weights` are `checkpoint`, `mean` and `std`.
+    """
     if not 1 <= count <= MOST_IMAGES:
         raise InputError(f"count must be from 1 to {MOST_IMAGES:,}, not {count}")
-    encoder, place = load_encoder(model), choose_device(device)
-    blocks = getattr(encoder.model, "blocks", [])
-    has_attention = all(hasattr(getattr(block, "attn", None), "attn_drop") for block in blocks)
-    if getattr(encoder.model, "cls_token", None) is None or not has_attention:
-        raise InputError(f"{encoder.name} is not a ViT with a class token")
-    if not -len(blocks) <= layer < len(blocks):
-        raise InputError(f"layer must be from {-len(blocks)} to {len(blocks) - 1}, not {layer}")
-    if size is not None and not (0 < size <= 1024 and size % encoder.size_step == 0):
-        raise InputError(f"size must be a multiple of the {encoder.size_step} px patches, up to 1,024, not {size}")
+    encoder, place = load_encoder(model, size=size, **Weights.from_dict(weights).to_dict()), choose_device(device)
+    _attention_of(encoder, encoder.model, layer)
+    if size is not None and size % encoder.size_step:
+        raise InputError(f"size must be a multiple of the {encoder.size_step} px patches, not {size}")
     pixels, enlarged = _pixels(images, encoder, count, size)
-    network, rows = prepared(encoder, pixels.shape[1], place), []
-    # The fused kernel never forms the weights. Without it they pass through the dropout layer, in this copy only.
-    attention = network.blocks[layer].attn
-    attention.fused_attn = False
-    attention.attn_drop.register_forward_pre_hook(
-        lambda _, inputs: rows.append(inputs[0][:, :, 0].cpu().numpy().copy())
-    )
     encoder.announce(device)
-    with torch.no_grad(), true_float32():
-        for start in range(0, len(pixels), 8):
-            network.forward_features(normalised(pixels[start : start + 8], encoder, place))
-    return AttentionMaps(
-        encoder.name, layer % len(blocks), pixels, np.concatenate(rows), pixels.shape[1] // encoder.size_step, enlarged
-    )
+    rows, grid = _class_rows(encoder, pixels, layer, place)
+    return AttentionMaps(encoder.name, layer % len(encoder.model.blocks), pixels, rows, grid, enlarged)

@@ -37,12 +37,16 @@ def _scores_of(encoder: Encoder, instrument: StimuliInstrument, device: str) -> 
 
 def _untrained_scores(encoder: Encoder, instrument: StimuliInstrument, device: str) -> Scores:
     if not encoder.untrained or (twin := encoder.untrained()) is None:
-        raise InputError("the model can't be drawn anew; give Encoder(untrained=...) a function that does")
-    return _scores_of(replace(encoder, model=twin, name="untrained", imagenet_indices=None), instrument, device)
+        raise InputError("we don't know how this model starts. Give Encoder(untrained=...) a function that builds it")
+    return _scores_of(
+        replace(encoder, model=twin, name="untrained", imagenet_indices=None, classes=None), instrument, device
+    )
 
 
 def baselines(cues: Cues, k: int, stimuli: Stimuli | None, encoder: Encoder | None, device: str) -> dict[str, Scores]:
     """Each baseline that can be had: pixels need the images, and the untrained one a way to rebuild the model."""
+    if not cues.conflict:
+        return {}
     noise = np.random.default_rng(0).normal(size=(len(cues), RANDOM_WIDTH))
     found = {"random": apply_measures(EmbeddedStimuli(noise, cues, k))}
     if stimuli is None:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from shapebias.data.shelf import Shelf
+from shapebias.data.stimuli import load_stimuli
 from shapebias.evaluation.config import EvalConfig
 from shapebias.evaluation.evaluate import evaluate_model
 from shapebias.evaluation.evaluation import RESULT_NAME, Evaluation
@@ -20,13 +21,14 @@ from shapebias.measures.knn import RULES
 from shapebias.measures.score import FORMULAS, BiasScore, Difference, paired_difference
 from shapebias.measures.table import MEASURES, Measure, measures_of, metric
 from shapebias.measures.values import to_json
+from shapebias.models.encoder import PIXELS
 from synthgen.support.errors import InputError
 from synthgen.support.files import read_json
 from synthgen.support.settings import differences
 from synthgen.support.text import aligned, first_few
 
 SHARED_PROTOCOL = ("size", "found", "k", "names_checksum", "pixels_checksum")
-RANKED_BY = "knn"
+RANKED_BY = "knn_source_disjoint"
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,7 @@ class Comparison:
         }
 
 
-def _result_of(item: Any, config: EvalConfig, shelf: Shelf) -> Result:
+def _saved(item: Any) -> Result | None:
     if isinstance(item, Evaluation):
         return item.typed
     if isinstance(item, dict):
@@ -74,7 +76,25 @@ def _result_of(item: Any, config: EvalConfig, shelf: Shelf) -> Result:
         for path in (Path(item), Path(item, RESULT_NAME)):
             if path.suffix.lower() == ".json" and path.is_file():
                 return Result.from_json(read_json(path))
-    return evaluate_model(item, config, shelf).typed
+    return None
+
+
+def _require_settings_hold(result: Result, given: dict[str, Any], shelf: Shelf, *, alone: bool) -> None:
+    """A saved result can't be measured again. Where it is `alone`, no model is there for an option to apply to."""
+    protocol = result.protocol
+    for name, value in given.items():
+        if name == "stimuli" and alone:
+            holds = shelf.get(load_stimuli, value, PIXELS.size).facts.names_checksum == protocol.get("names_checksum")
+        elif name in ("k", "size", "aggregate"):
+            holds = protocol.get(name) in (None, value)
+        else:
+            holds = not alone or name in ("device", "baselines") or protocol.get(name) == value
+        if not holds:
+            there = f", whose {name} is {protocol[name]}" if name in protocol else ""
+            raise InputError(
+                f"--{name.replace('_', '-')} {value} can't apply to the saved result of {result.model}{there}: "
+                "evaluate the model again, or leave it out"
+            )
 
 
 def _require_one_protocol(first: Result, second: Result) -> None:
@@ -128,7 +148,11 @@ def typed_comparison(models: Sequence[Any], **settings: Any) -> Comparison:
     if len(models) < 2:
         raise InputError("give two or more models or results to compare")
     config, shelf = EvalConfig.from_dict({"baselines": False} | settings), Shelf()
-    results = [_result_of(item, config, shelf) for item in models]
+    saved = list(map(_saved, models))
+    given = {key.replace("-", "_"): value for key, value in settings.items() if value is not None}
+    for result in filter(None, saved):
+        _require_settings_hold(result, given, shelf, alone=all(saved))
+    results = [found or evaluate_model(item, config, shelf).typed for item, found in zip(models, saved, strict=True)]
     for result in results:
         if not all(rule in result.biases and result.biases[rule].outcomes for rule in RULES):
             raise InputError(f"the result of {result.model} is not whole, or has no shape bias: evaluate it on stimuli")
@@ -139,7 +163,7 @@ def typed_comparison(models: Sequence[Any], **settings: Any) -> Comparison:
 def compare(models: Sequence[Any], **settings: Any) -> dict[str, Any]:
     """Compare two or more evaluations, saved results or models. Models are evaluated first, with `settings`.
 
-    They are ranked by plain K-NN bias. `survives` says whether no other K, formula or rule changes that ranking.
+    They are ranked by source-disjoint bias. `survives` says whether no other K, formula or rule changes that ranking.
     """
     return typed_comparison(models, **settings).to_json()
 
@@ -167,6 +191,6 @@ def comparison_table(comparison: Comparison) -> str:
     verdict = "survives" if comparison.survives else "does not survive"
     lines = [
         f"Ranking by {metric(f'{RANKED_BY}.shape_bias').label}: {ranking}",
-        f"It {verdict} other K, the union formula and the source-disjoint rule.",
+        f"It {verdict} other K, the union formula and the plain neighbour rule.",
     ]
     return "\n".join([aligned(rows), "", *lines, *notes])

@@ -24,7 +24,7 @@ from synthgen.support.outputs import EVALUATION
 def job_of(result: Result) -> dict[str, Any]:
     """What two results must share to count as the same one."""
     values = result.to_json()
-    answers = digest_of([values.get("outcomes"), to_json(result.scores.get("probe"))])[:8]
+    answers = digest_of([values.get("outcomes") or values.get("accuracy"), to_json(result.scores.get("probe"))])[:8]
     return {"model": result.model, **result.protocol, "measures": sorted(values), "checksum of the answers": answers}
 
 
@@ -65,8 +65,10 @@ class Evaluation:
         shapes = np.append(cues.shape_classes, "")
         textures = np.append(cues.texture_classes, "")
         columns = {"name": cues.names, "shape": shapes[cues.shapes], "texture": textures[cues.textures]}
-        if self.embedded.decisions and "decision" in self.typed.scores:
-            columns["decision"] = self.embedded.decisions.categories
+        if not cues.conflict:
+            columns = {"name": cues.names, "category": cues.shape_names}
+        if self.embedded.decisions:
+            columns["decision"] = self.embedded.decisions.categories[: len(cues)]
         for rule, neighbours in self.embedded.neighbours.items():
             shape_votes, texture_votes = neighbours.votes(neighbours.voters)
             columns[f"{rule}_shape_vote"] = shapes[shape_votes]
@@ -85,7 +87,8 @@ class Evaluation:
         if "decision" in self.typed.scores:
             writers["categories.png"] = partial(draw_categories, [self.typed])
         if self.stimuli and self.embedded:
-            writers["neighbours.png"] = partial(draw_neighbours, self.stimuli, self.embedded.neighbours)
+            if self.embedded.neighbours:
+                writers["neighbours.png"] = partial(draw_neighbours, self.stimuli, self.embedded.neighbours)
             if self.typed.model != PIXELS.name:
                 writers["embeddings.npz"] = partial(save_embeddings, self.embedded.embeddings, self.stimuli)
         return writers
@@ -97,7 +100,8 @@ class Evaluation:
         """
         folder = Path(folder)
         if saved := saved_result(folder):
-            EVALUATION.require_same_job(folder, job_of(saved), job_of(self.typed))
+            stored, wanted = job_of(saved), job_of(self.typed)
+            EVALUATION.require_same_job(folder, stored, {key: wanted.get(key) for key in stored})
         for name, write in self._writers().items():
             if not (folder / name).exists():
                 write(folder / name)

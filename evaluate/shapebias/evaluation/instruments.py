@@ -12,8 +12,9 @@ from shapebias.data.settings import CUE_CONFLICT, NO_STIMULI
 from shapebias.data.shelf import Shelf
 from shapebias.data.stimuli import Stimuli, load_stimuli
 from shapebias.evaluation.config import Measuring
+from shapebias.evaluation.deciders import Decider, by_classifier
+from shapebias.measures.decision import answerable, asked_labels
 from shapebias.measures.embedded import (
-    Classified,
     Embedded,
     EmbeddedSplits,
     EmbeddedStimuli,
@@ -25,6 +26,8 @@ from shapebias.measures.knn import K
 from shapebias.measures.values import to_json
 from shapebias.models.encoder import Encoder, InputSize
 from shapebias.runs.measurements import probe_key, stimuli_key
+from synthgen.support.errors import InputError
+from synthgen.support.text import first_few
 
 
 class Instrument(Protocol):
@@ -64,13 +67,27 @@ class StimuliInstrument:
         }
 
     def embed(self, encoder: Encoder, device: str) -> EmbeddedStimuli:
-        indices = encoder.imagenet_indices
-        embeddings, probabilities = encoder.encode(self.stimuli.images, device, classify=bool(indices))
-        classified = Classified(probabilities, indices) if indices and probabilities is not None else None
-        return EmbeddedStimuli(embeddings, self.stimuli.cues, self.k, self.aggregate, classified)
+        return self.decided(encoder, by_classifier(encoder, asked_labels(self.stimuli.cues.labels)), device)
+
+    def decided(self, encoder: Encoder, decider: Decider | None, device: str) -> EmbeddedStimuli:
+        """Without a decider, or with one that lacks the labels, there are only embeddings."""
+        images, cues = self.stimuli.images, self.stimuli.cues
+        if not decider or not answerable(cues, decider.choices).any():
+            if not cues.conflict:
+                raise InputError(
+                    f"{self.stimuli.facts.stimuli} has one label for each image ({first_few(cues.labels, 3)}), and "
+                    f"{encoder.name} can't answer with those: evaluate it with --head-data or --classes"
+                )
+            return EmbeddedStimuli(encoder.encode(images, device).embeddings, cues, self.k)
+        people = self.stimuli.people if decider.choices.whole else None
+        if people and self.stimuli.shown:
+            images = self.stimuli.shown[0]
+        features = encoder.encode(images, device, classify=decider.reads_outputs)
+        decisions = decider.decisions(features, self.aggregate)
+        return EmbeddedStimuli(features.embeddings[: len(cues)], cues, self.k, decisions, people)
 
 
-def _labelled(encoder: Encoder, examples: Examples, size: int, device: str) -> Labelled:
+def labelled_features(encoder: Encoder, examples: Examples, size: int, device: str) -> Labelled:
     import torch
 
     from synthgen.support.devices import choose_device
@@ -100,8 +117,8 @@ class ProbeInstrument:
 
     def embed(self, encoder: Encoder, device: str) -> EmbeddedSplits:
         found = self.downstream
-        train = _labelled(encoder, Examples.of(found.train), found.size, device)
-        val = _labelled(encoder, Examples.of(found.val), found.size, device)
+        train = labelled_features(encoder, Examples.of(found.train), found.size, device)
+        val = labelled_features(encoder, Examples.of(found.val), found.size, device)
         return EmbeddedSplits(train, val, len(found.train.classes))
 
 
@@ -120,13 +137,13 @@ class ValidationInstrument:
         return {}
 
     def embed(self, encoder: Encoder, device: str) -> EmbeddedValidation:
-        probabilities = encoder.encode(SizedImages(self.val.images, self.size), device, classify=True).probabilities
-        assert probabilities is not None
+        logits = encoder.encode(SizedImages(self.val.images, self.size), device, classify=True).outputs
+        assert logits is not None
         novel = None
         if self.novel:
-            few, scored = (_labelled(encoder, examples, self.size, device) for examples in self.novel)
+            few, scored = (labelled_features(encoder, examples, self.size, device) for examples in self.novel)
             novel = EmbeddedSplits(few, scored, len(np.unique(self.novel[0].labels)))
-        return EmbeddedValidation(probabilities.argmax(1), self.val.labels, novel)
+        return EmbeddedValidation(logits.argmax(1), self.val.labels, novel)
 
 
 def stimuli_instrument(settings: Measuring, size: InputSize, shelf: Shelf, k: int = K) -> StimuliInstrument | None:

@@ -26,12 +26,13 @@ def draw_categories(results: Sequence[Result], path: PathLike) -> None:
     """Each shape category's decision bias, with people's. Vertical lines are the overall values."""
     decisions: list[DecisionScore] = [result.scores["decision"] for result in results]
     people = {name: category.human_shape_bias for name, category in decisions[0].categories.items()}
-    names = sorted(people, key=people.__getitem__)
-    with figure_at(path, width=7, height=5.6) as figure:
+    names = sorted(people, key=lambda name: people[name] or 0)
+    with figure_at(path, width=7, height=max(3, 1.6 + len(names) / 4)) as figure:
         axes = figure.subplots()
-        label = "people (Geirhos et al. 2019)"
-        axes.plot([people[name] for name in names], names, "D", color="firebrick", ms=6, label=label, clip_on=False)
-        axes.axvline(decisions[0].human_shape_bias, color="firebrick", lw=1)
+        if decisions[0].human_shape_bias is not None:
+            label, theirs = "people (Geirhos et al. 2019)", np.array([people[name] for name in names], float)
+            axes.plot(theirs, names, "D", color="firebrick", ms=6, label=label, clip_on=False)
+            axes.axvline(decisions[0].human_shape_bias, color="firebrick", lw=1)
         for result, decision, marker in zip(results, decisions, cycle("os^vPX")):
             biases = {name: category.shape_bias for name, category in decision.categories.items()}
             values = np.array([biases.get(name) for name in names], float)

@@ -49,7 +49,7 @@ class Result:
     scoring: Scoring | None = None
     downstream: DownstreamFacts | None = None
     encoder: EncoderFacts | None = None
-    provenance: dict[str, Any] = field(default_factory=dict)  # what the model's source says of its weights
+    provenance: dict[str, Any] = field(default_factory=dict)  # which weights they were, and how they decided
 
     @property
     def biases(self) -> dict[str, BiasScore]:
@@ -68,7 +68,7 @@ class Result:
         """As `shapebias eval --json` prints it."""
         values = {"model": self.model, "protocol": self.protocol | {"program_version": VERSION}, **to_json(self.scores)}
         if self.downstream:
-            values["probe"] |= to_json(self.downstream)
+            values["probe"] |= to_json(self.downstream) | {"encoder": "frozen"}
         if self.baselines:
             values["baselines"] = to_json(self.baselines)
         if outcomes := {name: score.outcomes.packed() for name, score in self.biases.items() if score.outcomes}:

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-from shapebias.data.stimuli import StimuliFacts
-from shapebias.evaluation.result import Result, Scoring
+from shapebias.evaluation.notes import notes_on
+from shapebias.evaluation.result import Result
+from shapebias.measures.people import AccuracyScore, PeopleScore
 from shapebias.measures.score import BiasScore
 from shapebias.measures.table import MEASURES, Prominence, Scores
 from shapebias.models.encoder import PIXELS
@@ -54,8 +55,12 @@ def _bias_table(named: Sequence[tuple[str, Scores]]) -> str:
 
 
 def _other_table(named: Sequence[tuple[str, Scores]]) -> str:
-    """Of every measure that is not a bias."""
-    others = [measure for measure in MEASURES.values() if not issubclass(measure.returns, BiasScore)]
+    """Of every measure that the other two lack."""
+    others = [
+        measure
+        for measure in MEASURES.values()
+        if not issubclass(measure.returns, BiasScore | PeopleScore | AccuracyScore)
+    ]
     columns = [metric for measure in others for metric in measure.metrics if metric.prominence >= Prominence.TABLE]
     columns = [metric for metric in columns if any(metric.value(scores) is not None for _, scores in named)]
     rows = []
@@ -66,39 +71,42 @@ def _other_table(named: Sequence[tuple[str, Scores]]) -> str:
     return aligned([["model", *(metric.label for metric in columns)], *rows]) if rows else ""
 
 
-def _stimuli_notes(result: Result, stimuli: StimuliFacts, scoring: Scoring) -> Iterator[str]:
-    size = f" at {stimuli.size} px" if stimuli.size else ""
-    yield f"Stimuli: {stimuli.found:,} of {stimuli.stimuli}{size}. K = {scoring.k}."
-    if "decision" in result.scores:
-        yield f"Decisions pool each category's classes by their {scoring.aggregate}."
-    if not stimuli.standard:
-        counts = (
-            "" if stimuli.expected == stimuli.found else f": expected {stimuli.expected:,}, found {stimuli.found:,}"
-        )
-        yield f"Non-standard stimuli{counts}. Don't compare this with published cue-conflict scores."
-    if stimuli.enlarged:
-        yield "The stimuli were enlarged from smaller images."
-    if result.encoder and result.encoder.model_size != stimuli.size and result.model != PIXELS.name:
-        yield f"{result.model} was made for {result.encoder.model_size} px."
-    if partial := result.scores.get("decision_partial"):
-        yield f"{result.model} decides only among {', '.join(partial.covered)}, on {partial.n} stimuli."
+def _people_rows(model: str, found: PeopleScore) -> tuple[list[str], list[str]]:
+    """The model's, and people's own."""
+    return [
+        model,
+        with_interval(found.accuracy, found.accuracy_interval),
+        with_interval(found.error_consistency, found.interval),
+    ], [
+        "people, with each other",
+        with_interval(found.human_accuracy, found.human_accuracy_interval),
+        with_interval(found.human_error_consistency, found.human_interval),
+    ]
 
 
-def _notes(result: Result) -> Iterator[str]:
-    if result.stimuli and result.scoring:
-        yield from _stimuli_notes(result, result.stimuli, result.scoring)
-    epoch, epochs = result.provenance.get("epoch", 0), result.provenance.get("epochs", 0)
-    if epoch < epochs:
-        yield f"{result.model} is at epoch {epoch} of {epochs}."
-    if probe := result.downstream:
-        enlarged = ", enlarged" if probe.enlarged else ""
-        yield (
-            f"Probe: {probe.dataset}, {probe.classes} classes, {probe.train_images:,} training and "
-            f"{probe.val_images:,} validation images at {probe.size} px{enlarged}."
-        )
+def _people_table(results: Sequence[Result]) -> str:
+    rows, theirs = [], list[list[str]]()
+    for result in results:
+        if people := result.scores.get("people"):
+            own, *theirs = _people_rows(result.model, people)
+            rows.append(own)
+        elif accuracy := result.scores.get("accuracy"):
+            rows.append([result.model, with_interval(accuracy.accuracy, accuracy.interval), ""])
+    header = ["model", "accuracy [95%]", "error consistency [95%]" if theirs else ""]
+    return aligned([header, *rows, *theirs]) if rows else ""
 
 
-def evaluation_table(results: Sequence[Result]) -> str:
+def _table_of_one_set(results: Sequence[Result]) -> str:
     named = _named_scores(results)
-    notes = dict.fromkeys(note for result in results for note in _notes(result))
-    return "\n\n".join(filter(None, [_bias_table(named), _other_table(named), "\n".join(notes)]))
+    notes = dict.fromkeys(note for result in results for note in notes_on(result))
+    return "\n\n".join(
+        filter(None, [_bias_table(named), _people_table(results), _other_table(named), "\n".join(notes)])
+    )
+
+
+def evaluation_table(results: Sequence[Result], sets: int = 1) -> str:
+    """Each model has a result on each of `sets` sets of stimuli, one after another."""
+    if sets == 1:
+        return _table_of_one_set(results)
+    parts = (results[first::sets] for first in range(sets))
+    return "\n\n".join(f"== {part[0].protocol.get('stimuli', 'probe')} ==\n{_table_of_one_set(part)}" for part in parts)

@@ -1,17 +1,17 @@
-"""The decision measure of Geirhos et al. 2019, for classifiers over ImageNet's classes."""
+"""The decision measure of Geirhos et al. 2019: which of an image's two labels a model answers with."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from shapebias.measures.errors import NoScoreError
 from shapebias.measures.score import BiasScore, Outcomes, ratio, score
+from synthgen.importing.cue_table import plain_label
 from synthgen.stimuli.cues import Cues
-from synthgen.support.errors import InputError
 from synthgen.support.files import read_toml
 
 IMAGENET_CLASSES = 1000
@@ -28,24 +28,36 @@ def human_bias(category: str | None = None) -> float:
     return float(shape / (shape + texture))
 
 
-def covered_categories(imagenet_indices: Sequence[int]) -> dict[str, np.ndarray]:
-    """The columns that belong to each category, for a classifier whose outputs are these ImageNet classes."""
-    columns = {name: np.flatnonzero(np.isin(imagenet_indices, row["imagenet"])) for name, row in categories().items()}
-    return {name: found for name, found in columns.items() if len(found)}
+def asked_labels(labels: Sequence[str]) -> list[str]:
+    """What a model chooses among. People chose among all 16 categories, also where a set shows only some."""
+    plain = set(map(plain_label, labels))
+    return sorted(categories() if plain <= categories().keys() else plain)
 
 
-def decide(
-    probabilities: np.ndarray, aggregate: str = "mean", imagenet_indices: Sequence[int] = range(IMAGENET_CLASSES)
-) -> np.ndarray:
-    """Each row's category: the one whose classes have the largest mean, or sum, of probability."""
-    if probabilities.shape[1:] != (len(imagenet_indices),):
-        raise InputError(f"a decision needs {len(imagenet_indices)} probabilities for each image")
+class Choices(NamedTuple):
+    columns: dict[str, np.ndarray]  # of the outputs that stand for each label that the model can answer with
+    whole: bool  # whether it has every label, and all the ImageNet classes of each category
+
+
+def choices_among(labels: Sequence[str], classes: Sequence[str] = (), imagenet_indices: Sequence[int] = ()) -> Choices:
+    """For outputs with these names, which may also be these ImageNet classes. A category stands for its classes."""
+    names, columns, whole = np.array([plain_label(name) for name in classes], str), {}, True
+    for label in labels:
+        members = categories().get(label, {}).get("imagenet", [])
+        found = np.flatnonzero(np.isin(imagenet_indices, members))
+        whole &= len(found) in (0, len(members))
+        if len(found := found if len(found) else np.flatnonzero(names == label)):
+            columns[label] = found
+    return Choices(columns, whole and len(columns) == len(labels))
+
+
+def decide(probabilities: np.ndarray, choices: Choices, aggregate: str = "mean") -> np.ndarray:
+    """Each row's label: the one whose outputs have the largest mean, or sum, of probability."""
     if not np.isfinite(probabilities).all():
         raise NoScoreError("the probabilities hold NaN or infinity")
-    covered = covered_categories(imagenet_indices)
-    pool = {"mean": np.mean, "sum": np.sum}[aggregate]
-    pooled = np.stack([pool(probabilities[:, columns], axis=1) for columns in covered.values()])  # type: ignore[operator]
-    return np.array(list(covered))[pooled.argmax(0)]
+    pool: Any = {"mean": np.mean, "sum": np.sum}[aggregate]
+    pooled = np.stack([pool(probabilities[:, columns], axis=1) for columns in choices.columns.values()])
+    return np.array(list(choices.columns))[pooled.argmax(0)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,14 +65,14 @@ class CategoryScore:
     shape_bias: float | None
     shape_correct: int
     texture_correct: int
-    human_shape_bias: float
+    human_shape_bias: float | None
 
 
 @dataclass(frozen=True, kw_only=True)
 class DecisionScore(BiasScore):
     shape_match: float
     texture_match: float
-    human_shape_bias: float
+    human_shape_bias: float | None  # None for other labels than the 16 categories
     categories: dict[str, CategoryScore]  # by the stimulus's shape
 
 
@@ -71,11 +83,24 @@ class PartialDecisionScore(DecisionScore):
     covered: list[str]
 
 
+def plain_labels(cues: Cues) -> np.ndarray:
+    """(2, N): each image's shape and texture, spelt as decisions are."""
+    shapes, textures = ([plain_label(name) for name in names] for names in (cues.shape_classes, cues.texture_classes))
+    return np.stack([np.array(shapes)[cues.shapes], np.array(textures)[cues.textures]])
+
+
+def answerable(cues: Cues, choices: Choices) -> np.ndarray:
+    """Which images have only labels that the model can answer with."""
+    is_covered = np.isin(plain_labels(cues), list(choices.columns))
+    has_choice = len(choices.columns) > 1
+    return np.logical_and(is_covered.all(0) if cues.conflict else is_covered[0], has_choice)
+
+
 def decision_score(decisions: np.ndarray, cues: Cues) -> DecisionScore:
-    """The score of category names, one for each stimulus."""
-    truths = [np.array(cues.shape_classes)[cues.shapes], np.array(cues.texture_classes)[cues.textures]]
-    outcomes = Outcomes.of(decisions == np.stack(truths), cues)
+    """The score of labels, one for each stimulus."""
+    outcomes = Outcomes.of(decisions == plain_labels(cues), cues)
     overall, by_category = score(outcomes), {}
+    people_had_them = set(cues.labels) <= categories().keys()
     for label in np.unique(cues.shapes):
         name = cues.shape_classes[label]
         shape, texture = outcomes.right[:, cues.shapes == label].sum(1).tolist()
@@ -83,33 +108,23 @@ def decision_score(decisions: np.ndarray, cues: Cues) -> DecisionScore:
             shape_bias=ratio(shape, shape + texture),
             shape_correct=shape,
             texture_correct=texture,
-            human_shape_bias=human_bias(name),
+            human_shape_bias=human_bias(name) if people_had_them else None,
         )
     return DecisionScore(
         **vars(overall),
         shape_match=overall.shape_accuracy,
         texture_match=overall.texture_accuracy,
-        human_shape_bias=human_bias(),
+        human_shape_bias=human_bias() if people_had_them else None,
         categories=by_category,
     )
 
 
 class Decisions(NamedTuple):
-    categories: np.ndarray  # of each stimulus that the classifier can answer
-    score: DecisionScore
+    categories: np.ndarray  # the label that was chosen for each image
+    choices: Choices
 
-
-def make_decisions(
-    probabilities: np.ndarray, imagenet_indices: Sequence[int], cues: Cues, aggregate: str = "mean"
-) -> Decisions | None:
-    """None for stimuli of other categories. A classifier over some of ImageNet's classes gets a partial score."""
-    covered = list(covered_categories(imagenet_indices))
-    has_shape = np.isin(cues.shape_classes, covered)[cues.shapes]
-    answerable = has_shape & np.isin(cues.texture_classes, covered)[cues.textures]
-    if not answerable.any() or not {*cues.shape_classes, *cues.texture_classes} <= categories().keys():
-        return None
-    decided = decide(probabilities[answerable], aggregate, imagenet_indices)
-    found = decision_score(decided, cues.select(answerable))
-    if len(imagenet_indices) != IMAGENET_CLASSES:
-        found = PartialDecisionScore(**vars(found), covered=covered)
-    return Decisions(decided, found)
+    def bias(self, cues: Cues) -> DecisionScore:
+        """A model that lacks some labels gets a partial score."""
+        chosen = answerable(cues, self.choices)
+        found = decision_score(self.categories[: len(cues)][chosen], cues.select(chosen))
+        return found if self.choices.whole else PartialDecisionScore(**vars(found), covered=list(self.choices.columns))

@@ -1,14 +1,14 @@
 """What a measure is given: images as a model has embedded them, and their labels."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 import numpy as np
 
-from shapebias.measures.decision import Decisions, make_decisions
+from shapebias.measures.decision import Decisions, DecisionScore
 from shapebias.measures.knn import K, Neighbours, find_neighbours
+from shapebias.measures.people import People
 from synthgen.stimuli.cues import Cues
 
 if TYPE_CHECKING:
@@ -20,30 +20,25 @@ class Labelled(NamedTuple):
     labels: "Tensor"  # (N,) int64
 
 
-class Classified(NamedTuple):
-    probabilities: np.ndarray  # (N, classes)
-    imagenet_indices: Sequence[int]  # the ImageNet class of each column
-
-
 @dataclass(frozen=True)
 class EmbeddedStimuli:
-    """Images with a shape and a texture. What several measures need is worked out once."""
+    """Images with a shape and a texture, or with one category. What several measures need is worked out once."""
 
     kind: ClassVar[str] = "stimuli"
 
     embeddings: np.ndarray  # (N, D)
     cues: Cues
     k: int = K
-    aggregate: str = "mean"
-    classified: Classified | None = None  # only by a classifier over ImageNet's classes
+    decisions: Decisions | None = None  # where the model can answer with the images' labels
+    people: People | None = None  # where it has decided on all that they saw
 
     @cached_property
     def neighbours(self) -> dict[str, Neighbours]:
-        return find_neighbours(self.embeddings, self.cues, self.k)
+        return find_neighbours(self.embeddings, self.cues, self.k) if self.cues.conflict else {}
 
     @cached_property
-    def decisions(self) -> Decisions | None:
-        return make_decisions(*self.classified, self.cues, self.aggregate) if self.classified else None
+    def decision_bias(self) -> DecisionScore | None:
+        return self.decisions.bias(self.cues) if self.decisions and self.cues.conflict else None
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """How well fixed features classify: linear probes, K-NN accuracy and nearest class means."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -37,9 +38,33 @@ def paper_probe(train: Labelled, val: Labelled, classes: int, seed: int = 0) -> 
     return _accuracy(F.linear(val.features, weight, bias), val.labels)
 
 
+class LinearHead(NamedTuple):
+    mean: torch.Tensor
+    scale: torch.Tensor
+    weight: torch.Tensor
+    bias: torch.Tensor
+
+    def __call__(self, features: torch.Tensor) -> torch.Tensor:
+        """The logits."""
+        return torch.addmm(self.bias, (features.to(self.mean) - self.mean) * self.scale, self.weight)
+
+    def answers(self, val: Labelled) -> np.ndarray:
+        """Which images it gets right."""
+        return (self(val.features).argmax(1) == val.labels).cpu().numpy()
+
+
+def _principal_axes(rows: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """Variances, and their axes as columns. With few rows, only their span matters: the penalty keeps W in it."""
+    count, width = rows.shape
+    if count >= width:
+        return torch.linalg.eigh((rows.T @ rows / count).cpu())
+    axes, lengths, _ = torch.linalg.svd(rows.T.cpu(), full_matrices=False)
+    return lengths.square() / count, axes
+
+
 @torch.no_grad()
-def converged_probe(train: Labelled, val: Labelled, classes: int) -> np.ndarray:
-    """Which validation images logistic regression gets right, on standardised features.
+def fit_head(train: Labelled, classes: int) -> LinearHead:
+    """Logistic regression on standardised features.
 
     The penalty is D / (8 N) |W|^2. Nothing is tuned.
     """
@@ -50,10 +75,9 @@ def converged_probe(train: Labelled, val: Labelled, classes: int) -> np.ndarray:
     standardised = (train.features - mean).mul_(scale)
 
     # The same problem in the basis where its curvature at zero is 1, so that L-BFGS needs few steps.
-    covariance = standardised.T @ standardised / count
-    variances, axes = (part.to(mean.device) for part in torch.linalg.eigh(covariance.cpu()))
+    variances, axes = (part.to(mean.device) for part in _principal_axes(standardised))
     basis = axes * (variances.clamp(min=0) / classes + penalty).rsqrt()
-    solution = mean.new_zeros(width + 1, classes)
+    solution = mean.new_zeros(len(variances) + 1, classes)
     optimiser = torch.optim.LBFGS(
         [solution], max_iter=MAX_ITERATIONS, tolerance_change=LOSS_TOLERANCE, line_search_fn="strong_wolfe"
     )
@@ -78,9 +102,12 @@ def converged_probe(train: Labelled, val: Labelled, classes: int) -> np.ndarray:
         return loss
 
     optimiser.step(loss_and_gradient)
-    weight, bias = unpacked()
-    scores = torch.addmm(bias, (val.features - mean) * scale, weight)
-    return (scores.argmax(1) == val.labels).cpu().numpy()
+    return LinearHead(mean, scale, *unpacked())
+
+
+def converged_probe(train: Labelled, val: Labelled, classes: int) -> np.ndarray:
+    """Which validation images the fitted head gets right."""
+    return fit_head(train, classes).answers(val)
 
 
 @dataclass(frozen=True)

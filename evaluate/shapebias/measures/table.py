@@ -10,6 +10,7 @@ from shapebias.measures.accuracy import packed
 from shapebias.measures.decision import DecisionScore, PartialDecisionScore
 from shapebias.measures.embedded import Embedded, EmbeddedSplits, EmbeddedStimuli, EmbeddedValidation
 from shapebias.measures.knn import KnnScore
+from shapebias.measures.people import AccuracyScore, PeopleScore, accuracy_score, people_score
 from shapebias.measures.values import NOT_IN_JSON
 from synthgen.support.errors import InputError
 
@@ -84,18 +85,21 @@ BIAS, DECISION_BIAS, ACCURACY = "shape bias, S / (S + T)", "decision shape bias"
 
 
 def _knn(name: str, label: str, short: str) -> Measure:
+    def score(found: EmbeddedStimuli) -> KnnScore | None:
+        return found.neighbours[name].score() if found.neighbours else None
+
     metrics = [
         Metric(f"{name}.shape_bias", f"{short} bias", panel=BIAS),
         Metric(f"{name}.shape_bias_union", f"{short} bias (union)", prominence=Prominence.TABLE),
         Metric(f"{name}.shape_correct", f"{short} shape votes", "d", Prominence.CSV),
         Metric(f"{name}.texture_correct", f"{short} texture votes", "d", Prominence.CSV),
     ]
-    return Measure(name, label, EmbeddedStimuli, lambda found: found.neighbours[name].score(), metrics, KnnScore)
+    return Measure(name, label, EmbeddedStimuli, score, metrics, KnnScore)
 
 
 def _decision(name: str, returns: type, note: str = "") -> Measure:
     def score(found: EmbeddedStimuli) -> DecisionScore | None:
-        return found.decisions.score if found.decisions and type(found.decisions.score) is returns else None
+        return found.decision_bias if type(found.decision_bias) is returns else None
 
     suffix = f" ({note})" if note else ""
     metrics = [
@@ -104,6 +108,14 @@ def _decision(name: str, returns: type, note: str = "") -> Measure:
         Metric(f"{name}.shape_bias", f"decision bias{suffix}", panel=DECISION_BIAS),
     ]
     return Measure(name, f"decision, {note}" if note else "decision", EmbeddedStimuli, score, metrics, returns)
+
+
+def _accuracy(found: EmbeddedStimuli) -> AccuracyScore | None:
+    return accuracy_score(found.decisions, found.cues) if found.decisions and not found.cues.conflict else None
+
+
+def _people(found: EmbeddedStimuli) -> PeopleScore | None:
+    return people_score(found.decisions.categories, found.people) if found.decisions and found.people else None
 
 
 def _validation(name: str, label: str, function: Callable[[EmbeddedValidation], float | None]) -> Measure:
@@ -115,6 +127,11 @@ _PROBE_METRICS = [
     Metric("probe.converged_top1", "converged probe", panel=ACCURACY),
     Metric("probe.knn_top1", "K-NN accuracy", panel=ACCURACY),
 ]
+_ACCURACY_METRICS = [Metric("accuracy.accuracy", "accuracy on the stimuli", panel=ACCURACY)]
+_PEOPLE_METRICS = [
+    Metric("people.error_consistency", "error consistency", prominence=Prominence.TABLE),
+    Metric("people.accuracy", "accuracy on what people saw", prominence=Prominence.CSV),
+]
 _BUILT_IN = [
     _validation("val_accuracy", "validation accuracy", lambda found: found.accuracy),
     _validation("novel_accuracy", "novel accuracy (few-shot)", lambda found: found.novel_accuracy),
@@ -123,6 +140,8 @@ _BUILT_IN = [
     _knn("knn_source_disjoint", "K-NN, source-disjoint", "source-disjoint"),
     _decision("decision", DecisionScore),
     _decision("decision_partial", PartialDecisionScore, "some categories"),
+    Measure("accuracy", "accuracy", EmbeddedStimuli, _accuracy, _ACCURACY_METRICS, AccuracyScore),
+    Measure("people", "error consistency", EmbeddedStimuli, _people, _PEOPLE_METRICS, PeopleScore),
     Measure("probe", "probe", EmbeddedSplits, _probe, _PROBE_METRICS, ProbeScore),
 ]
 MEASURES = {measure.name: measure for measure in _BUILT_IN}

@@ -1,6 +1,6 @@
 """Networks by name. All are timm models or act as one, so one interface serves for training, evaluation and export."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -57,16 +57,19 @@ def timm_description(name: str) -> tuple[str, dict[str, Any], dict[str, Any]]:
         raise InputError(f"{name} is not a timm model that can be built ({error})") from error
 
 
+def weights_error(name: str, error: Exception, advice: str) -> InputError:
+    return InputError(f"the weights of {name} can't be loaded ({first_line(error)}): {advice}")
+
+
 def load_pretrained(name: str, **arguments: Any) -> nn.Module:
     """A `timm:` model with its weights, from the hub or a folder."""
     source = _timm_source(name)
     try:
-        return timm.create_model(source, pretrained=True, **arguments)
+        with seeded(0):
+            return timm.create_model(source, pretrained=True, **arguments)
     except Exception as error:  # the hub's clients and the weight readers each have their own errors
-        raise InputError(
-            f"the weights of {name} can't be loaded ({first_line(error)}): "
-            "check the name, or give a folder that holds its config.json and model.safetensors as timm:FOLDER"
-        ) from error
+        advice = "check the name, or give a folder that holds its config.json and model.safetensors as timm:FOLDER"
+        raise weights_error(name, error, advice) from error
 
 
 @dataclass(frozen=True)
@@ -132,12 +135,6 @@ class Architecture:
                 network.conv1, network.maxpool = nn.Conv2d(3, 64, 3, padding=1, bias=False), nn.Identity()
                 nn.init.kaiming_normal_(network.conv1.weight, mode="fan_out", nonlinearity="relu")
         return network
-
-
-def imagenet_indices(classes: Sequence[str]) -> list[int] | None:
-    """Each class's place among ImageNet's 1,000, where all are named by its WordNet ids."""
-    place = {wnid: index for index, wnid in enumerate(timm.data.ImageNetInfo().label_names())}
-    return [place[name] for name in classes] if classes and place.keys() >= set(classes) else None
 
 
 def patch_step(model: str) -> int:

@@ -13,7 +13,7 @@ from synthgen.support.progress import log
 
 class Features(NamedTuple):
     embeddings: np.ndarray  # (N, D)
-    probabilities: np.ndarray | None = None  # (N, classes), where they were asked for
+    outputs: np.ndarray | None = None  # where they were asked for: logits, or the vectors to compare with text
 
 
 class InputSize(NamedTuple):
@@ -24,15 +24,17 @@ class InputSize(NamedTuple):
 
 def size_step(model: Any) -> int:
     """Sizes must be multiples of this, or a ViT would drop the border."""
-    return int(np.max(getattr(getattr(model, "patch_embed", None), "patch_size", 1)))
+    config = getattr(model, "config", None)  # transformers'
+    holder = getattr(model, "patch_embed", getattr(config, "vision_config", config))
+    return int(np.max(getattr(holder, "patch_size", None) or 1))
 
 
 @dataclass(frozen=True)
 class Encoder:
     """`model` takes (N, 3, size, size) float32 tensors, scaled to [0, 1] and normalised. None means raw pixels.
 
-    The embedding is a timm model's pooled feature, any other's output, or the output of the submodule `layer`.
-    For an ImageNet classifier, `imagenet_indices` is the class of each logit: `range(1000)`.
+    The embedding is the pooled feature of a library's model, any other's output, or that of the submodule `layer`.
+    A classifier has the names of its logits as `classes`, or their ImageNet classes as `imagenet_indices`.
     """
 
     model: Any
@@ -46,6 +48,8 @@ class Encoder:
     untrained_key: Any = None  # what decides those weights, so that their baseline is computed once
     provenance: dict[str, Any] = field(default_factory=dict)  # goes into the protocol
     learnt: tuple[str, np.ndarray] | None = None  # a dataset's checksum, and the rows whose labels it was trained on
+    classes: Sequence[str] | None = None
+    text: Callable[[Sequence[str], Any], Any] | None = None  # from prompts and a device to their vectors
 
     @property
     def size_step(self) -> int:

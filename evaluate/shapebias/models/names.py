@@ -11,7 +11,7 @@ VIT_GRIDS = {"vit-p8": 8, "vit-p16": 16}  # patches along a side, not the size o
 SMALL_NETWORKS = ("convnet", "alexnet")  # timm has neither
 OWN_MODELS = (*RESNETS, *VIT_GRIDS, *SMALL_NETWORKS)
 TIMM_PREFIX = "timm:"
-WEIGHT_ENDINGS = (".safetensors", ".bin", ".pth", ".pt", ".tar", ".npz")
+WEIGHT_ENDINGS = (".safetensors", ".bin", ".pth", ".pt", ".ckpt", ".tar", ".npz")
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
 
@@ -28,6 +28,12 @@ def folder_checksum(model: str, *, with_weights: bool) -> str | None:
         return None
     weights = [path for path in sorted(config.parent.iterdir()) if with_weights and path.suffix in WEIGHT_ENDINGS]
     return digest_of([sha256_once(path) for path in (config, *weights)])[:16]
+
+
+def checkpoint_and_key(text: str) -> tuple[Path, str]:
+    """`FILE`, or `FILE:KEY` for one of its several networks."""
+    file, colon, key = text.rpartition(":")
+    return (Path(file), key) if colon and not Path(text).exists() and Path(file).is_file() else (Path(text), "")
 
 
 def family_of(model: str) -> str:

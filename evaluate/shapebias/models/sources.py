@@ -9,7 +9,7 @@ from synthgen.support.errors import InputError
 Adapter = Callable[[str], Encoder]
 
 SOURCES: dict[str, str | Adapter] = {
-    "timm": "shapebias.models.timm_source:load",
+    prefix: f"shapebias.models.families.{prefix}_models:load" for prefix in ("timm", "torchvision", "hf", "open_clip")
 }
 
 
@@ -17,6 +17,12 @@ def adapter_of(model: str) -> Adapter | None:
     prefix, colon, _ = model.partition(":")
     found = SOURCES.get(prefix) if colon else None
     return pkgutil.resolve_name(found) if isinstance(found, str) else found
+
+
+def blank_adapter_of(model: str) -> Callable[[str, int | None], Encoder] | None:
+    """Each of our own sources can also build a model for a size, without downloading its weights."""
+    found = SOURCES.get(model.partition(":")[0]) if ":" in model else None
+    return pkgutil.resolve_name(found.replace(":load", ":blank")) if isinstance(found, str) else None
 
 
 def register_source(prefix: str) -> Callable[[Adapter], Adapter]:

@@ -148,6 +148,7 @@ class Run:
             str(self.folder) + ("" if epoch is None else f" at epoch {epoch}"),
             **config["preprocessing"],
             imagenet_indices=config["imagenet_indices"],
+            classes=None if config["train"]["label"] else config["classes"],  # such a run has seen the stimuli
             untrained=lambda: architecture.build(len(config["classes"]), seed),
             untrained_key=[config["architecture"], len(config["classes"]), seed],
             provenance={

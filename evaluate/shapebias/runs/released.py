@@ -14,7 +14,7 @@ from shapebias.measures.knn import K
 from shapebias.runs.measurements import Measurements, Reading, Row, probe_key, stimuli_key
 
 VALIDATION_MEASURES = ("val_accuracy", "novel_accuracy", "harmonic_mean")
-STIMULI_MEASURES = ("knn", "knn_source_disjoint", "decision", "decision_partial")
+STIMULI_MEASURES = ("knn", "knn_source_disjoint", "decision", "decision_partial", "accuracy", "people")
 PROBE_FIELDS = ("top1", "converged_top1", "knn_top1")
 
 Value = TypeVar("Value")

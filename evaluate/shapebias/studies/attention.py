@@ -9,7 +9,10 @@ from shapebias.evaluation.attention import attend
 from shapebias.evaluation.attention_plot import draw_attention
 from shapebias.evaluation.loading import load_encoder
 from shapebias.models.build import Architecture
+from shapebias.models.names import checkpoint_and_key
 from shapebias.training.config import TrainConfig
+from shapebias.training.starts import start_of
+from synthgen.source import MAX_SIZE
 
 DEFAULT_IMAGES = 8
 
@@ -18,6 +21,10 @@ def inspect(config: TrainConfig, data: str, device: str, pictures: Sequence[Path
     model: Any = config.init or config.model
     if not (config.init or config.pretrained):
         model = replace(load_encoder(Architecture.named(model, config.size).build()), name=f"untrained {model}")
-    maps = attend(model, data, count=config.images or DEFAULT_IMAGES, size=config.size, device=device)
+    weights: dict[str, Any] = {}
+    if config.init and checkpoint_and_key(config.init)[0].is_file():
+        start = start_of(config, MAX_SIZE)
+        model, weights = start.model, {"checkpoint": config.init, "mean": start.mean, "std": start.std}
+    maps = attend(model, data, **weights, count=config.images or DEFAULT_IMAGES, size=config.size, device=device)
     draw_attention(maps, *pictures)
     return maps.summary()

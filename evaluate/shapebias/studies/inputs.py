@@ -5,7 +5,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from shapebias.models.names import folder_checksum
+from shapebias.data.labelling import is_table
+from shapebias.models.names import checkpoint_and_key, folder_checksum
 from shapebias.runs.folder import Run
 from shapebias.studies.study import PATH_KEYS, Cell, Study
 from shapebias.training.config import TrainConfig
@@ -25,6 +26,8 @@ def _checksum_of(path: Path, *, holds_images: bool) -> str:
             return load_manifest(path).checksum
         if RUN.is_at(path):
             return Run(path).weights_checksum()
+        if is_table(path):
+            return digest_of([sha256_once(path), _checksum_of(path.parent, holds_images=True)])
         if not path.is_dir() and not is_archive(path):
             return sha256_once(path)
         from synthgen.importing.listing import checksum_of_data
@@ -56,9 +59,9 @@ class Inputs:
 
     def _of_path(self, text: str, owner: str = "", *, holds_images: bool = True) -> Stamp:
         """Or of a name, such as a catalogue's."""
-        path = Path(text)
+        path, key = checkpoint_and_key(text)
         if text not in self._of_paths:
-            self._of_paths[text] = _checksum_of(path, holds_images=holds_images) if path.exists() else None
+            self._of_paths[text] = _checksum_of(path, holds_images=holds_images) + key if path.exists() else None
         return self._or_remembered(digest_of([owner, path.name])[:16], text, self._of_paths[text])
 
     def _of_dataset(self, name: str, within: frozenset[str]) -> Stamp:

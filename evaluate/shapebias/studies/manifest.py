@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from shapebias.data.settings import CUE_CONFLICT
-from shapebias.models.names import DEFAULT_MODEL
+from shapebias.models.names import DEFAULT_MODEL, checkpoint_and_key
 from shapebias.studies.study import (
     PATH_KEYS,
     Cell,
@@ -67,7 +67,11 @@ class _Expander:
 
         def located(key: str, value: Any) -> Any:
             is_path = key in PATH_KEYS and isinstance(value, str) and value not in self.tables["datasets"]
-            return str(self.base / value) if is_path and (self.base / value).exists() else beside(value, self.base)
+            return (
+                str(self.base / value)
+                if is_path and checkpoint_and_key(str(self.base / value))[0].exists()
+                else beside(value, self.base)
+            )
 
         return {key: located(key, value) for key, value in values.items()}
 

@@ -39,7 +39,9 @@ class NetworkSettings(Settings):
         "model", "By the model's constants, or the training images' own.", choices=("model", "data")
     )
     pretrained: bool = option(False, "Start from a timm model's published weights.")
-    init: str | None = option(None, "Start from the weights of this run.", identity=False)
+    init: str | None = option(
+        None, "Start from this run, or from a checkpoint of --model: FILE or FILE:KEY.", identity=False
+    )
     freeze: bool = option(False, "Train only the linear classifier.")
 
     def __post_init__(self) -> None:

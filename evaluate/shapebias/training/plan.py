@@ -13,8 +13,9 @@ from shapebias.data.mixing import Mixing
 from shapebias.data.schemes import SHIFT_MARGIN, default_scheme, steps_of
 from shapebias.data.selection import Selection, select
 from shapebias.data.shelf import Shelf
-from shapebias.models.build import Architecture, imagenet_indices, patch_step, seeded
+from shapebias.models.build import Architecture, patch_step, seeded
 from shapebias.models.encoder import Encoder, InputSize
+from shapebias.models.imagenet import imagenet_indices
 from shapebias.models.names import TIMM_PREFIX, VIT_GRIDS
 from shapebias.models.small import AlexNet
 from shapebias.training.config import ObjectiveSettings, OptimiserSettings, TrainConfig
@@ -254,4 +255,7 @@ class Plan:
         return Mixing(settings.mixup, settings.cutmix, self.network.view_size, len(self.classes))
 
     def encoder_of(self, network: Any) -> Encoder:
-        return Encoder(network, "measuring", **self.preprocessing, imagenet_indices=self.imagenet_indices)
+        classes = None if self.settings["label"] else self.classes
+        return Encoder(
+            network, "measuring", **self.preprocessing, imagenet_indices=self.imagenet_indices, classes=classes
+        )

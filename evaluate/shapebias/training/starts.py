@@ -1,30 +1,48 @@
-"""Where a run's first weights come from: its seed, an earlier run, or a timm model's published ones."""
+"""Where a run's first weights come from: its seed, an earlier run, a checkpoint, or timm's published ones."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from shapebias.measures.decision import IMAGENET_CLASSES
-from shapebias.models.build import Architecture, imagenet_indices, load_pretrained, timm_description
-from shapebias.models.names import DEFAULT_MODEL, IMAGENET_MEAN, IMAGENET_STD, folder_checksum
+from shapebias.models.build import Architecture, load_pretrained, timm_description
+from shapebias.models.checkpoints import load_checkpoint
+from shapebias.models.families.timm_models import Timm, classes_of
+from shapebias.models.imagenet import imagenet_indices, wordnet_ids
+from shapebias.models.names import (
+    DEFAULT_MODEL,
+    IMAGENET_MEAN,
+    IMAGENET_STD,
+    TIMM_PREFIX,
+    checkpoint_and_key,
+    folder_checksum,
+)
 from shapebias.runs.folder import Run
 from shapebias.training.config import NetworkSettings
 from synthgen.support.errors import InputError
+from synthgen.support.files import sha256_once
 
 
 def _copy_weights(network: Any, earlier: Any, rows: Sequence[int] | None, size: int) -> None:
     """The classifier takes these `rows` of the earlier one. Without any, it stays as it was drawn."""
-    heads = network.pretrained_cfg["classifier"]
-    prefixes = tuple(f"{name}." for name in ([heads] if isinstance(heads, str) else heads))
+    prefixes = tuple(f"{name}." for name in Timm().heads(network))
     state, given = network.state_dict(), earlier.state_dict()
     for name, fresh in state.items():
         if not name.startswith(prefixes):
             if name not in given or given[name].shape != fresh.shape:
                 raise InputError(f"the starting weights don't fit at {size} px ({name}): give their own --size")
             state[name] = given[name]
-        elif rows:
+        elif rows and name in given:
             state[name] = given[name][rows]
     network.load_state_dict(state)
+
+
+def _rows_named(classes: list[str], earlier: Any) -> list[int] | None:
+    """Each class's row of a published classifier, if it has them all."""
+    known = classes_of(earlier)
+    names = known.get("classes") or (wordnet_ids() if known else [])
+    place = {name: row for row, name in enumerate(names)}
+    return [place[name] for name in classes] if place.keys() >= set(classes) else None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,8 +84,23 @@ class Pretrained(Start):
     def load_into(self, network: Any, architecture: Architecture, classes: list[str], size: int) -> None:
         sizing = {key: value for key, value in architecture.arguments.items() if key == "img_size"}
         earlier: Any = load_pretrained(self.model, **sizing)
-        rows = imagenet_indices(classes) if earlier.num_classes == IMAGENET_CLASSES else None
-        _copy_weights(network, earlier, rows, size)
+        _copy_weights(network, earlier, _rows_named(classes, earlier), size)
+
+
+@dataclass(frozen=True, kw_only=True)
+class FromCheckpoint(Start):
+    """A file doesn't name its classes, so only a classifier of ImageNet's 1,000 gives its rows."""
+
+    checkpoint: str
+
+    def identity(self) -> dict[str, Any]:
+        path, key = checkpoint_and_key(self.checkpoint)
+        return super().identity() | {"init": [sha256_once(path)[:32], key]}
+
+    def load_into(self, network: Any, architecture: Architecture, classes: list[str], size: int) -> None:
+        earlier = architecture.build(IMAGENET_CLASSES)
+        taken = load_checkpoint(earlier, self.model, self.checkpoint)
+        _copy_weights(network, earlier, imagenet_indices(classes) if taken.outputs == IMAGENET_CLASSES else None, size)
 
 
 def _from_run(run: Run, asked_model: str | None) -> FromRun:
@@ -87,11 +120,14 @@ def _from_run(run: Run, asked_model: str | None) -> FromRun:
 
 def start_of(settings: NetworkSettings, largest_size: int) -> Start:
     """`largest_size` holds for a network that has no size of its own."""
-    if settings.init:
+    if settings.init and not checkpoint_and_key(settings.init)[0].is_file():
         return _from_run(Run(settings.init), settings.model)
     model = settings.model or DEFAULT_MODEL
-    if not settings.pretrained:
-        return Start(model=model, stem=settings.stem, largest_size=largest_size)
-    published = timm_description(model)[2]
-    size = published["input_size"][-1]
-    return Pretrained(model=model, stem=settings.stem, largest_size=size, mean=published["mean"], std=published["std"])
+    own: dict[str, Any] = {"model": model, "stem": settings.stem, "largest_size": largest_size}
+    is_tagged = model.startswith(TIMM_PREFIX) and "." in model
+    if settings.pretrained or (settings.init and is_tagged):
+        published = timm_description(model)[2]
+        own |= {"largest_size": published["input_size"][-1], "mean": published["mean"], "std": published["std"]}
+    if settings.init:
+        return FromCheckpoint(checkpoint=settings.init, **own)
+    return Pretrained(**own) if settings.pretrained else Start(**own)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from shapebias.models.cpu import use_fast_convolutions
+from shapebias.models.families.timm_models import Timm
 from shapebias.models.precision import mixed_precision
 from shapebias.training.acceleration import EAGER_STEPS, Loss, try_capturing, try_compiling, worth_compiling
 from shapebias.training.config import Execution
@@ -52,7 +53,9 @@ class Trainer:
         self.model: Any = ranks.synchronised(nn.Sequential(network, objective))
         self.model.to(device).to(memory_format=_memory_format(device)).train(not plan.network.frozen)
         if plan.network.frozen:
-            network.requires_grad_(False).get_classifier().requires_grad_(True)
+            network.requires_grad_(False)
+            for head in Timm().heads(network):
+                network.get_submodule(head).requires_grad_(True)
 
         is_long = worth_compiling(plan.steps * plan.step_pixels * plan.views, device)
         self._must_compile = execution.compile == "on"
