@@ -17,6 +17,7 @@ GROUPS = {
     "corruptions": "data:corruptions",
     "evaluation": "evaluation:models",
     "probe": "evaluation:probe",
+    "reliance": "evaluation:reliance",
     "commands": "evaluation:commands",
     "training": "training:speed",
     "score": "scoring:speed",
@@ -27,6 +28,7 @@ ON_REQUEST = {
     "ranking": "scoring:ranking",
     "scale": "data:scale",
     "winograd": "winograd:on_and_off",
+    "zero-shot": "evaluation:zero_shot",
 }
 
 parser = argparse.ArgumentParser(description=__doc__)

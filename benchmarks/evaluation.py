@@ -1,5 +1,6 @@
 """Evaluation, against a plain float32 loop over the images."""
 
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -13,9 +14,11 @@ from benchmarks.timing import command, fresh, row, timed
 from shapebias.data.downstream import load_downstream
 from shapebias.data.images import SizedImages
 from shapebias.data.stimuli import load_stimuli
+from shapebias.data.suppressed import conditions
 from shapebias.measures.knn import RULES, find_neighbours
 from shapebias.measures.score import paired_difference
 from synthgen.support.devices import choose_device
+from synthgen.support.files import cache_folder
 
 
 @torch.no_grad()
@@ -128,3 +131,33 @@ def coverage(options):
             values, low, high = np.transpose(results)
             shares.append(f"{name} {np.mean((low <= values.mean()) & (values.mean() <= high)):.1%}")
         print(f"shape, texture and source signals {signals}, {trials} trials: {', '.join(shares)}", flush=True)
+
+
+def zero_shot(options):
+    """CLIP on the three sets, against open_clip's own way: 1,000 classes at 77 tokens, timed on a part of each.
+
+    It empties the cache of prompts.
+    """
+    import open_clip
+
+    name, sets = "ViT-B-32-quickgelu", "cue-conflict,edges,filled-silhouettes"
+    model, tokenizer = open_clip.create_model(name, "openai").eval(), open_clip.get_tokenizer(name)
+    names, templates = open_clip.IMAGENET_CLASSNAMES, open_clip.OPENAI_IMAGENET_TEMPLATES
+    with torch.no_grad():
+        text = timed(open_clip.build_zero_shot_classifier, model, tokenizer, names[:4], templates, 2)[0] * 1000 / 4
+        images = min(timed(model.encode_image, torch.randn(32, 3, 224, 224))[0] for _ in range(2)) * 1600 / 32
+    shutil.rmtree(cache_folder("prompts"), ignore_errors=True)
+    for what, baseline in (("from cold", text + images), ("again", images)):
+        seconds, peak = command("shapebias", "eval", f"open_clip:{name}/openai", "--stimuli", sets, "--no-baselines")
+        row(f"eval CLIP on three sets, {what}, command", seconds, 1600, baseline, peak)
+
+
+def reliance(options):
+    """Against one plain pass for each condition, without the time that it would take to suppress anything."""
+    name, data, count = "timm:resnet18.a1_in1k", labelled_data(options), 1000
+    model, images = shapebias.load_encoder(name).model, synthgen.as_dataset(data).sample(count).images()
+    plain = timed(plain_loop, model, images, 256)[0] * (2 + len(conditions(64, curves=True)))
+    seconds = timed(shapebias.reliance, name, data, probe=True, probe_images=count)[0]
+    row("reliance with curves, Python", seconds, baseline=plain)
+    seconds, peak = command("shapebias", "reliance", name, "--data", data, "--probe", "--probe-images", count)
+    row("reliance with curves, command", seconds, baseline=plain, peak=peak)

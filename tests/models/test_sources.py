@@ -21,6 +21,7 @@ from helpers import agree, inputs_of, refuses, succeeds
 from shapebias.evaluation import deciders, zero_shot
 from shapebias.measures.decision import categories
 from shapebias.models.encoder import Features
+from shapebias.models.products import fast_products
 from shapebias.models.text import with_shared_prefixes
 
 TINY_VIT = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "image_size": 32, "patch_size": 8}
@@ -142,3 +143,16 @@ def test_each_packed_prompt_sees_its_own_tokens_and_no_others(prompts):
 
     expected = [np.pad(prompt, (0, 40 - len(prompt))) for prompt in prompts]
     assert np.array_equal(with_shared_prefixes(embed, prompts, torch.device("cpu")), expected)
+
+
+@pytest.mark.parametrize("batch_first", [False, True])
+@pytest.mark.parametrize("mask", [None, torch.full((5, 5), -torch.inf).triu(1), torch.ones(5, 5).triu(1).bool()])
+@torch.no_grad()
+def test_fast_products_give_torchs_attention(batch_first, mask):
+    layer, tokens = torch.nn.MultiheadAttention(8, 2, batch_first=batch_first).eval(), torch.randn(5, 5, 8)
+    for values in layer.parameters():
+        values.normal_()
+    for others in (tokens, tokens.flip(0)):
+        expected = layer(tokens, others, others, need_weights=False, attn_mask=mask)[0]
+        with fast_products(torch.device("cpu")):
+            assert agree(layer(tokens, others, others, need_weights=False, attn_mask=mask)[0].numpy(), expected)

@@ -3,7 +3,7 @@
 import copy
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from shapebias.models.cpu import inference_copy
 from shapebias.models.encoder import Encoder, Features
 from shapebias.models.families.registry import FAMILIES, family_of, library_of, unwrapped
 from shapebias.models.pooling import only_tensor, pooling_of
+from shapebias.models.products import fast_products
 from synthgen.support.devices import choose_device, one_torch_thread, true_float32
 from synthgen.support.errors import InputError, is_out_of_memory, unknown
 from synthgen.support.parallel import available_cores, ordered_map
@@ -119,7 +120,8 @@ class _Pass:
 
     @torch.no_grad()
     def __call__(self, batch: Tensor, classify: bool) -> list[np.ndarray]:
-        parts = self._raw(batch, classify)
+        with fast_products(batch.device) if self.family.is_known else nullcontext():
+            parts = self._raw(batch, classify)
         return [self._pooled(place, part, batch).detach().cpu().numpy() for place, part in enumerate(parts)]
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from shapebias.models.products import fast_products
 from synthgen.support.devices import one_torch_thread
 from synthgen.support.parallel import available_cores, ordered_map
 from synthgen.support.progress import progress_bar
@@ -16,10 +17,10 @@ PACK_TOKENS = 256  # attention among more would cost as much as sharing saves
 Prompt = tuple[int, ...]
 
 
-def in_batches(embed: Callable[[Sequence[str]], Tensor], texts: Sequence[str]) -> Tensor:
+def in_batches(embed: Callable[[Sequence[str]], Tensor], texts: Sequence[str], device: torch.device) -> Tensor:
     """Texts of like length go together, so that there is little padding."""
     order, parts = torch.tensor(list(map(len, texts))).argsort(stable=True), []
-    with progress_bar(len(texts), "prompts", unit=" prompts", leave=False) as bar:
+    with fast_products(device), progress_bar(len(texts), "prompts", unit=" prompts", leave=False) as bar:
         for rows in order.split(BATCH):
             parts.append(embed([texts[row] for row in rows.tolist()]))
             bar.update(len(rows))
@@ -59,7 +60,9 @@ def with_shared_prefixes(embed: Callable[..., Tensor], prompts: Sequence[Prompt]
 
     @torch.no_grad()
     def run(pack: _Pack) -> dict[Prompt, Tensor]:
-        return dict(zip(pack.prompts, embed(*(part.to(device) for part in _inputs(pack))), strict=True))
+        inputs = [part.to(device) for part in _inputs(pack)]
+        with fast_products(device):
+            return dict(zip(pack.prompts, embed(*inputs), strict=True))
 
     on_cpu, vectors = device.type == "cpu", dict[Prompt, Tensor]()
     with one_torch_thread(on_cpu), progress_bar(len(set(prompts)), "prompts", unit=" prompts", leave=False) as bar:

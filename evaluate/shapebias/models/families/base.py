@@ -16,6 +16,10 @@ class Passed(NamedTuple):
 class Family:
     tunable = False  # whether a copy may be made channels-last, and run in threads
 
+    @property
+    def is_known(self) -> bool:
+        return type(self) is not Family
+
     def is_whole(self, model: Any) -> bool:
         """Whether the module is one of the library's image models, and not a mere part."""
         return True

@@ -114,7 +114,7 @@ def _embed_texts(model: Any, name: str, texts: Sequence[str], device: torch.devi
         tokens = tokenizer(list(batch), padding=padding, truncation=True, return_tensors="pt")
         return _vector(model.get_text_features(**tokens.to(device)))
 
-    return in_batches(embed, texts)
+    return in_batches(embed, texts, device)
 
 
 class Transformers(Family):

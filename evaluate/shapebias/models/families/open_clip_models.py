@@ -35,7 +35,7 @@ def _embed_texts(model: Any, architecture: str | None, texts: Sequence[str], dev
     else:
         tokenizer = open_clip.SimpleTokenizer(context_length=model.context_length)
     if not _reads_causally(model):
-        return in_batches(lambda batch: model.encode_text(tokenizer(list(batch)).to(device)), texts)
+        return in_batches(lambda batch: model.encode_text(tokenizer(list(batch)).to(device)), texts, device)
 
     def embed(tokens: Tensor, places: Tensor, mask: Tensor, ends: Tensor) -> Tensor:
         states = model.token_embedding(tokens) + model.positional_embedding[places]
