@@ -21,6 +21,7 @@ pytestmark = pytest.mark.families
 TORCHVISION = torchvision.models.list_models(torchvision.models)
 TORCHVISION_FAMILIES = sorted({torchvision.models.get_model_builder(name).__module__ for name in TORCHVISION})
 TIMM_FAMILIES = [name for name in timm.list_modules() if timm.list_models(module=name)]
+HUGE_INPUTS = ("qwen3_vit",)
 MOST_CANDIDATES = 12
 LIKELY_SMALL = ("test", "atto", "femto", "pico", "nano", "xxs", "xs", "tiny", "18", "small", "0", "base")
 
@@ -74,7 +75,9 @@ def output_of(model, layer, inputs, *, its_input=False):
 
 @pytest.mark.parametrize("family", TIMM_FAMILIES)
 def test_a_timm_family_gives_the_plain_features(family):
-    model = unsettled(timm.create_model(smallest_of(family)))
+    name = smallest_of(family)
+    smaller = {"pretrained_cfg_overlay": {"input_size": (3, 256, 256)}} if family in HUGE_INPUTS else {}
+    model = unsettled(timm.create_model(name, **smaller))
     with or_refused(), torch.no_grad():
         encoder = shapebias.load_encoder(model)
         images, inputs = sample_for(encoder)
@@ -96,7 +99,9 @@ def test_a_torchvision_family_gives_what_its_classifier_reads(family):
     expected, logits = output_of(model, last, inputs, its_input=True)
     found = encoder.encode(images, classify=True)
     assert agree(found.embeddings, expected.mean((2, 3)) if expected.ndim == 4 else expected, 1e-3)
-    assert agree(found.outputs, logits, 1e-3) and type(encoder.untrained()) is type(model)
+    assert agree(found.outputs, logits, 1e-3)
+    if not name.startswith("regnet"):  # its constructor reads tensors, so a bare module has no twin
+        assert type(encoder.untrained()) is type(model)
 
 
 def maps(output):
