@@ -41,8 +41,8 @@ class CueRow(NamedTuple):
 
 
 def plain_label(text: str) -> str:
-    """`Sports car` and `sports_car ` are one label."""
-    return "_".join(unicodedata.normalize("NFC", text).casefold().split())
+    """`Sports car.` and `sports_car ` are one label."""
+    return "_".join(unicodedata.normalize("NFKC", text).casefold().split()).rstrip(".")
 
 
 def _word(heading: str) -> str:

@@ -28,6 +28,7 @@ def with_table(content, name="labels.csv"):
         CLEAN.upper().replace("FILE", '"File name"'),
         CLEAN.replace("img", "C:\\Users\\me\\images\\img"),
         CLEAN.replace(".png", ""),
+        CLEAN.replace("dog", "dog.", 1).replace("oven", "\uff4fven", 1),
         "".join(f"{place or ''},{line},note\n" for place, line in enumerate(CLEAN.splitlines())),
     ],
 )
@@ -61,9 +62,10 @@ def test_an_edited_table_is_read_again_and_two_must_be_chosen_between():
     assert load_stimuli(Path("mine/old.csv"), 32).facts.names_checksum == before.facts.names_checksum
 
 
-def test_missing_sources_are_pointed_out():
+def test_missing_sources_and_a_lone_label_are_pointed_out(messages):
     table = "".join(",".join(line.split(",")[:3]) + "\n" for line in CLEAN.splitlines())
-    assert "No sources are given" in str(shapebias.evaluate("pixels", stimuli=with_table(table)))
+    assert "No sources are given" in str(shapebias.evaluate("pixels", stimuli=with_table(table.replace("dog", "dgo", 1))))
+    assert any("'dgo' on one image only" in message for message in messages)
 
 
 def test_a_category_may_have_several_words():

@@ -1,6 +1,7 @@
 """Where stimuli get their labels: from a table, from their names, from their folders, or from a dataset's columns."""
 
 import posixpath
+from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -37,6 +38,9 @@ def _from_table(dataset: Dataset, importer: ImageImport, table: str) -> Labellin
     rows = read_cue_table(importer.tree, table, [importer.listing.root + name for name in names.tolist()])
     if unlisted := np.delete(names, list(rows)).tolist():
         log.warning(f"{table} has no row for {first_few(unlisted, 3)}, so they are left out")
+    counts = Counter(label for row in rows.values() for label in {row.shape, row.texture})
+    if lone := [repr(label) for label, count in counts.items() if count == 1]:
+        log.warning(f"{table} has {first_few(lone, 3)} on one image only: check the spelling")
     conflicting = {place: row for place, row in rows.items() if row.shape != row.texture}
     if len(conflicting) < len(rows):
         log.info(f"{len(rows) - len(conflicting):,} images of {table} are left out: their shape and texture agree")
