@@ -12,7 +12,8 @@ from pathlib import Path
 from synthgen.support.parallel import available_cores
 
 GROUPS = {
-    "generators": "data:generators",
+    "generators": "generators:commands",
+    "stream": "generators:stream",
     "tools": "data:tools",
     "corruptions": "data:corruptions",
     "evaluation": "evaluation:models",

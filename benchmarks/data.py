@@ -1,4 +1,4 @@
-"""synthgen's commands and functions. The tools' baselines are the plain single loops that people write."""
+"""synthgen's tools. Their baselines are the plain single loops that people write."""
 
 import hashlib
 import shutil
@@ -10,38 +10,7 @@ from PIL import Image
 
 import synthgen
 from benchmarks.timing import command, fresh, row, timed
-from synthgen.registry import source_from
 from synthgen.stimuli.corruptions import CORRUPTIONS
-
-# The settings, and a count that takes some seconds.
-GENERATORS = [
-    ({"generator": "fractals"}, 95_000),
-    *(({"generator": "stylegan", "prior": prior}, 10_000) for prior in ("high-freq", "sparse", "oriented")),
-    ({"generator": "stylegan", "prior": "random"}, 60),
-    ({"generator": "dead-leaves"}, 10_000),
-    ({"generator": "spectrum"}, 2000),
-    ({"generator": "atoms"}, 6000),
-    ({"generator": "coloured-fractals"}, 2000),
-    ({"generator": "best"}, 4800),
-    ({"generator": "silhouettes"}, 1280),
-]
-
-
-def generators(options):
-    for program in ("synthgen", "shapebias"):
-        row(f"{program} --help", min(command(program, "--help")[0] for _ in range(3)))
-    for settings, count in GENERATORS:
-        if options.large:
-            count = 20_000 if "random" in settings.values() else 95_000
-        name, out = " ".join(settings.values()), fresh()
-        synthgen.generate(source_from(settings | {"n": 4}), fresh())  # warms Numba's cache
-        row(f"{name}, 40 images, Python", timed(synthgen.generate, source_from(settings | {"n": 40}), fresh())[0], 40)
-        flags = [f"--{key}={value}" for key, value in settings.items() if key != "generator"]
-        seconds, peak = command("synthgen", settings["generator"], *flags, "--n", count, "--out", out)
-        row(f"{name}, {count:,} images, command", seconds, count, peak=peak)
-        shutil.rmtree(out)
-    seconds, peak = command("synthgen", "navon", "--out", fresh())
-    row("navon, command", seconds, 3250, peak=peak)
 
 
 def plain_export(folder, out):

@@ -6,6 +6,7 @@ from .generators.fractals.coloured import ColouredFractals as ColouredFractals
 from .generators.fractals.generator import Fractals as Fractals
 from .generators.mix import Best as Best
 from .generators.mix import Mix as Mix
+from .generators.programs.generator import Programs as Programs
 from .generators.spectrum import Spectrum as Spectrum
 from .generators.stylegan.generator import StyleGAN as StyleGAN
 from .importing.importer import ImageImport as ImageImport
@@ -26,3 +27,4 @@ from .support.settings import option as option
 from .tools.exports import export as export
 from .tools.sheets import preview as preview
 from .tools.statistics import stats as stats
+from .tools.stream import Stream as Stream

@@ -87,7 +87,7 @@ def render_range(source: Source, start: int, stop: int) -> Columns:
     return {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
 
 
-def _checked_block(source: Source, layout: Layout, start: int, stop: int) -> Columns:
+def checked_block(source: Source, layout: Layout, start: int, stop: int) -> Columns:
     columns = source.render(start, stop)
     shape = (stop - start, layout.size, layout.size, layout.channels)
     images = columns["images"]
@@ -109,7 +109,7 @@ def _pieces(
     workers = min(workers, len(blocks))
     processes = source.concurrency() == "processes"
     jobs = ((edges[block], edges[block + 1]) for block in blocks)
-    rendered = ordered_map(partial(_checked_block, source, source.layout()), jobs, workers, processes=processes)
+    rendered = ordered_map(partial(checked_block, source, source.layout()), jobs, workers, processes=processes)
     current, columns = -1, Columns()
     # BLAS rounds differently with more threads, and the workers already fill the cores.
     with source.rendering(), threadpool_limits(1, "blas"), closing(rendered):

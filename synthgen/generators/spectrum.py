@@ -4,12 +4,13 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
-import scipy.fft
 from scipy.ndimage import uniform_filter1d
 
+from synthgen.kernels import fourier
 from synthgen.kernels.clamp import clamped_index
 from synthgen.kernels.draws import uniforms
-from synthgen.kernels.jit import kernel
+from synthgen.kernels.extremes import extremes
+from synthgen.kernels.jit import inlined, kernel
 from synthgen.source import CanvasGenerator, Columns
 from synthgen.support.pixels import area_reduced
 from synthgen.support.settings import option
@@ -22,9 +23,9 @@ WIDEST_BLUR = 10  # of 128 rows, as in the authors' program
 
 
 def draw_amplitudes(rng: np.random.Generator, side: int) -> np.ndarray:
-    """1 / (|fx|^(s + d) + |fy|^(s - d)) on the half plane, with no DC."""
+    """1 / (|fx|^(s + d) + |fy|^(s - d)) with no DC."""
     slope, gap = rng.uniform(*SLOPES), rng.normal(0, SLOPE_GAP)
-    across, down = np.fft.rfftfreq(side) ** (slope + gap), np.abs(np.fft.fftfreq(side)) ** (slope - gap)
+    across, down = np.abs(np.fft.fftfreq(side)) ** (slope + gap), np.abs(np.fft.fftfreq(side)) ** (slope - gap)
     inverse = across.astype(np.float32) + down.astype(np.float32)[:, None]
     inverse[0, 0] = np.inf
     return 1 / inverse
@@ -42,15 +43,38 @@ def draw_palette(rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.n
     return mean, axes, np.sort(axes @ (bands - mean).T).astype(np.float32)
 
 
+@inlined
+def _gain(real: float, imaginary: float, amplitude: float) -> float:
+    return amplitude / np.sqrt(real * real + imaginary * imaginary + np.float32(1e-30))
+
+
 @kernel
-def _impose_amplitudes(spectra: np.ndarray, amplitudes: np.ndarray) -> None:
-    """Keep the phases. `spectra` is (3, 2 F): real and imaginary parts in turn."""
-    for channel in range(len(spectra)):
-        values = spectra[channel]
-        for at in range(len(amplitudes)):
-            real, imaginary = values[2 * at], values[2 * at + 1]
-            gain = amplitudes[at] / np.sqrt(real * real + imaginary * imaginary + np.float32(1e-30))
-            values[2 * at], values[2 * at + 1] = real * gain, imaginary * gain
+def _impose_on_pair(spectrum: np.ndarray, mirrored: np.ndarray, amplitudes: np.ndarray) -> None:
+    """Keep the phases of two real fields that were transformed as one complex one. `mirrored` is scratch."""
+    side = len(amplitudes)
+    for part in range(2):
+        for row in range(side):
+            source, target = spectrum[part, (side - row) % side], mirrored[part, row]
+            target[0] = source[0]
+            for column in range(side - 1):
+                target[column + 1] = source[np.uintp(side - 1 - column)]
+    xs, ys, wanted = spectrum[0].reshape(-1), spectrum[1].reshape(-1), amplitudes.reshape(-1)
+    other_xs, other_ys = mirrored[0].reshape(-1), mirrored[1].reshape(-1)
+    for at in range(len(wanted)):
+        first_x, first_y = xs[at] + other_xs[at], ys[at] - other_ys[at]
+        second_x, second_y = ys[at] + other_ys[at], other_xs[at] - xs[at]
+        first, second = _gain(first_x, first_y, wanted[at]), _gain(second_x, second_y, wanted[at])
+        xs[at], ys[at] = first * first_x - second * second_y, first * first_y + second * second_x
+
+
+def impose_amplitudes(fields: np.ndarray, amplitudes: np.ndarray) -> None:
+    """In place, on an even number of square fields, each of which keeps its phases."""
+    side = len(amplitudes)
+    scratch = np.empty_like(fields[:2])
+    for pair in fields.reshape(-1, 2, side, side):
+        fourier.transform(pair[0], pair[1], scratch)
+        _impose_on_pair(pair, scratch, amplitudes)
+        fourier.transform(pair[1], pair[0], scratch)
 
 
 @kernel
@@ -75,6 +99,13 @@ def match_histogram(values: np.ndarray, quantiles: np.ndarray, low: float, high:
         values[at] = lines[bins[at], 0] + lines[bins[at], 1] * values[at]
 
 
+@kernel
+def _match_histograms(channels: np.ndarray, quantiles: np.ndarray) -> None:
+    for channel in range(len(channels)):
+        low, high = extremes(channels[channel])
+        match_histogram(channels[channel], quantiles[channel], low, high)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Spectrum(CanvasGenerator):
     """Noise with a power-law spectrum and the histograms of a few random colours."""
@@ -85,20 +116,20 @@ class Spectrum(CanvasGenerator):
 
     def _canvas(self, rng: np.random.Generator) -> np.ndarray:
         side = self.canvas_side
-        amplitudes, (mean, axes, quantiles) = draw_amplitudes(rng, side).ravel(), draw_palette(rng)
-        fields = uniforms(rng, 3, side, side)
+        amplitudes, (mean, axes, quantiles) = draw_amplitudes(rng, side), draw_palette(rng)
+        fields = np.empty((4, side, side), np.float32)
+        fields[:3], channels = uniforms(rng, 3, side, side), fields[:3].reshape(3, -1)
         for _ in range(ROUNDS if self.colour else 1):
-            spectra = scipy.fft.rfft2(fields, overwrite_x=True)
-            _impose_amplitudes(spectra.view(np.float32).reshape(3, -1), amplitudes)
-            fields = scipy.fft.irfft(scipy.fft.ifft(spectra, axis=1, overwrite_x=True), side, overwrite_x=True)
-            for values, wanted in zip(fields.reshape(3, -1), quantiles, strict=True):
-                if self.colour:
-                    match_histogram(values, wanted, values.min(), values.max())
-                else:
-                    values *= wanted.std() / values.std()
-        colours = fields.reshape(3, -1).T @ axes.astype(np.float32) + mean.astype(np.float32)
+            fields[3] = 0  # it only makes up a pair
+            impose_amplitudes(fields, amplitudes)
+            if self.colour:
+                _match_histograms(channels, quantiles)
+            else:
+                channels *= (quantiles.std(1) / channels.std(1))[:, None]
+        colours = axes.T.astype(np.float32) @ channels + mean.astype(np.float32)[:, None]
         colours -= colours.min()
-        return (colours * (255 / colours.max())).astype(np.uint8).reshape(side, side, 3)
+        planes = (colours * (255 / colours.max())).astype(np.uint8)
+        return np.stack(planes, 1).reshape(side, side, 3)
 
     def render(self, start: int, stop: int) -> Columns:
         canvases = (self._canvas(self.random_stream(index)) for index in range(start, stop))

@@ -111,3 +111,29 @@ def chosen_if(builder: Any, comparison: str, first: Any, second: Any) -> Any:
 
 minimum = _lanewise(lambda builder, first, second: chosen_if(builder, "<", first, second))
 maximum = _lanewise(lambda builder, first, second: chosen_if(builder, ">", first, second))
+
+
+@intrinsic(prefer_literal=True)
+def transpose_tile(
+    typer: Any, source: Any, start: Any, step: Any, target: Any, to: Any, to_step: Any, width: Any
+) -> Any:
+    """Copy a float32 square, whose rows begin every `step` from a flat index, as columns. `width` is a power of 2."""
+    if not isinstance(width, types.IntegerLiteral):
+        return None
+    lanes, half = Lanes(width.literal_value), width.literal_value // 2
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        def rows_of(kind: Any, array: Any, first: Any, stride: Any) -> list[Any]:
+            starts = (builder.add(first, builder.mul(stride, stride.type(row))) for row in range(lanes.width))
+            return [_address(context, builder, kind, array, index, lanes) for index in starts]
+
+        # Each round interleaves the upper half of the rows with the lower.
+        order = [lane + offset for lane in range(lanes.width) for offset in (0, lanes.width)]
+        masks = [ir.VectorType(cgutils.int32_t, lanes.width)(part) for part in (order[: 2 * half], order[2 * half :])]
+        rows = [builder.load(address, align=4) for address in rows_of(source, *values[:3])]
+        for _ in range(half.bit_length()):
+            rows = [builder.shuffle_vector(rows[row], rows[row + half], mask) for row in range(half) for mask in masks]
+        for row, address in zip(rows, rows_of(target, *values[3:6]), strict=True):
+            builder.store(row, address, align=4)
+
+    return types.void(source, types.intp, types.intp, target, types.intp, types.intp, width), emit

@@ -61,6 +61,7 @@ class Dataset:
         self.transform = transform
         self.rows = np.arange(self.layout.count)
         self.is_default_split = False  # chosen by `open_dataset`, and not by the user
+        self._gives_pictures = False
         check_shards(Path(folder), self.manifest)
         self._columns: dict[str, np.ndarray] = {}
         self._offsets: dict[int, int] = {}
@@ -77,8 +78,20 @@ class Dataset:
         """A whole batch in one read. torch's DataLoader calls this where it exists."""
         rows = self.rows[indices]
         labels = self._whole_column("labels")[rows] if "labels" in self.column_names else [UNLABELLED] * len(rows)
-        images = map(self.transform or (lambda image: image), self.images(indices))
+        images: Any = self.images(indices)
+        if self._gives_pictures:
+            from synthgen.support.pixels import as_picture
+
+            images = map(as_picture, images)
+        if self.transform:
+            images = map(self.transform, images)
         return [(image, int(label)) for image, label in zip(images, labels, strict=True)]
+
+    def as_pil(self, transform: Callable[[Any], Any] | None = None) -> Self:
+        """A view whose items are RGB images of Pillow's, as other libraries' transforms take them."""
+        view = copy.copy(self)
+        view.transform, view._gives_pictures = transform, True
+        return view
 
     @property
     def classes(self) -> list[str]:

@@ -22,9 +22,9 @@ def resize_batch(images: np.ndarray, size: int) -> np.ndarray:
     return np.stack([resized(Image.fromarray(image), size) for image in planes])
 
 
-def area_reduced(canvas: np.ndarray, size: int) -> np.ndarray:
+def area_reduced(canvas: np.ndarray | Image.Image, size: int) -> np.ndarray:
     """A generator's (H, W) or (H, W, 3) uint8 canvas as (size, size, C), by area averaging."""
-    image = Image.fromarray(canvas)
+    image = Image.fromarray(canvas) if isinstance(canvas, np.ndarray) else canvas
     factor, remainder = divmod(image.width, size)
     image = image.resize((size, size), Image.Resampling.BOX) if remainder else image.reduce(factor)
     return np.asarray(image).reshape(size, size, -1)
@@ -32,3 +32,8 @@ def area_reduced(canvas: np.ndarray, size: int) -> np.ndarray:
 
 def as_rgb(images: np.ndarray) -> np.ndarray:
     return images if images.shape[-1] == 3 else images.repeat(3, -1)
+
+
+def as_picture(image: np.ndarray) -> Image.Image:
+    """(H, W, C) uint8 as an RGB image of Pillow's."""
+    return Image.fromarray(as_rgb(image))

@@ -16,6 +16,7 @@ from llvmlite.ir import IRBuilder
 import synthgen as s
 from synthgen.generators import spectrum
 from synthgen.generators.fractals import coloured, orbits, search
+from synthgen.generators.programs import machine
 from synthgen.generators.stylegan import architecture, shortcut
 from synthgen.kernels import clamp
 from synthgen.kernels.jit import kernel
@@ -29,7 +30,9 @@ USUAL = [
     s.Spectrum(n=4, size=16, canvas=32),
     s.Atoms(n=4, size=16),
     s.ColouredFractals(n=2, size=16),
+    s.Programs(n=2, size=8, canvas=23),
     s.Mix(n=4, size=8),
+    s.Mix(n=3, size=9, recipe="layers"),
     s.Best(n=4, size=8),
 ]
 EXTREME = [
@@ -81,7 +84,10 @@ def feed_values_that_no_integer_holds():
         narrow = values.astype(np.float32)
         orbits.pick_maps(values[:4].copy(), np.arange(9, dtype=np.uint16))
         orbits.trace(values[:12].reshape(1, 2, 6), np.arange(99, dtype=np.uint8) % 2, 32)
-        coloured._paste(values, values[::-1].copy(), values[:3].copy(), np.zeros((9, 9, 3), np.uint8)[1:, 1:])
+        palette, window = np.zeros(256, np.uint32), np.zeros((9, 9), np.uint32)[1:, 1:]
+        coloured._paste(narrow, narrow[::-1].copy(), wild, palette, window)
+        for op in machine.Op:
+            machine.picture_of(machine.Program(np.int32([[op, 2, 1, 0]] * 5), narrow[:15].reshape(5, 3)), 8)
         spectrum.match_histogram(narrow.copy(), np.zeros(spectrum.LEVELS + 1, np.float32), narrow[0], narrow[1])
         architecture.colourise(narrow[:48].reshape(1, 3, 4, 4), narrow[:6].reshape(1, 2, 3))
         signs, lanes = np.arange(64, dtype=np.uint8) % 2, np.ones((64, shortcut.WIDTH), np.float32)

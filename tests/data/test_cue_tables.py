@@ -64,7 +64,9 @@ def test_an_edited_table_is_read_again_and_two_must_be_chosen_between():
 
 def test_missing_sources_and_a_lone_label_are_pointed_out(messages):
     table = "".join(",".join(line.split(",")[:3]) + "\n" for line in CLEAN.splitlines())
-    assert "No sources are given" in str(shapebias.evaluate("pixels", stimuli=with_table(table.replace("dog", "dgo", 1))))
+    assert "No sources are given" in str(
+        shapebias.evaluate("pixels", stimuli=with_table(table.replace("dog", "dgo", 1)))
+    )
     assert any("'dgo' on one image only" in message for message in messages)
 
 

@@ -25,6 +25,8 @@ CASES = {
     "spectrum": synthgen.Spectrum(n=110, size=16, canvas=24),
     "atoms": synthgen.Atoms(n=110, size=48),
     "coloured-fractals": synthgen.ColouredFractals(n=12, size=16),
+    "programs": synthgen.Programs(n=110, size=16, canvas=32),
+    "layers": synthgen.Mix(n=20, size=16, recipe="layers"),
     "mix": synthgen.Mix(n=20, size=16, recipe="blend"),
     "best": synthgen.Best(n=20, size=16),
     "silhouettes": synthgen.Silhouettes(n=12, size=16),

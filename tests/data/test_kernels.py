@@ -56,11 +56,14 @@ def test_every_generator_is_pinned():
 
 @pytest.mark.parametrize("pin", PINS, ids=lambda pin: " ".join(map(str, pin["settings"].values())))
 def test_pixels_change_only_with_the_revision(pin):
-    """To pin a new revision, store the `values` at the same `places`, and the new `means`."""
+    """To pin a new revision, store the `values` at the same `places`, and the new `means`.
+
+    Spectrum has more `slack`: its ten rounds amplify rounding, so AVX2 and AVX-512 give means some tenths apart.
+    """
     source = source_from(pin["settings"])
     images = synthgen.render_range(source, 0, len(pin["means"]))["images"]
     assert source.revision == pin["revision"], "pin the new revision's pixels in tests/fixtures/pixels.json"
     # Processors round differently, which may also move a point or an edge by a pixel.
     gaps = np.abs(images.ravel()[pin["places"]].astype(int) - pin["values"])
     assert (gaps > 1).sum() <= 1, "the pixels have changed: raise the generator's revision"
-    assert images.mean((1, 2, 3)) == pytest.approx(pin["means"], abs=0.05)
+    assert images.mean((1, 2, 3)) == pytest.approx(pin["means"], abs=pin.get("slack", 0.05))

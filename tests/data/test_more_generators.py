@@ -7,8 +7,11 @@ from PIL import Image, ImageDraw
 from scipy.stats import ks_2samp
 
 import synthgen
+from benchmarks import plain
 from synthgen.generators import atoms, dead_leaves, spectrum
-from synthgen.generators.mix import blended
+from synthgen.generators.fractals import coloured, orbits, search
+from synthgen.generators.recipes import blended
+from synthgen.kernels.draws import random_words
 from synthgen.tools import statistics
 
 
@@ -129,3 +132,22 @@ def test_statistics_of_images_whose_statistics_are_known():
         (0.1, 0.2, 0), abs=1e-6
     )
     assert found["deviation"] == pytest.approx(30 / 255, rel=0.02)
+
+
+@pytest.mark.parametrize("side", [9, 16, 32, 64, 128, 224])
+def test_amplitudes_are_imposed_as_numpy_does(side):
+    rng = np.random.default_rng(side)
+    fields, amplitudes = rng.random((4, side, side), np.float32), spectrum.draw_amplitudes(rng, side)
+    expected = plain.with_amplitudes(fields, amplitudes) * side**2
+    spectrum.impose_amplitudes(fields, amplitudes)
+    assert np.abs(fields - expected).max() < 1e-3 * expected.std()
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_an_orbit_in_stretches_is_the_whole_orbit(seed):
+    rng = np.random.default_rng(seed)
+    system = coloured.draw_system(rng)
+    picks = orbits.pick_maps(system[:, 6].copy(), random_words(rng, coloured.POINTS + coloured.SETTLING_STEPS))
+    expected = np.array(search.orbit(system, picks))[:, coloured.SETTLING_STEPS :]
+    found = coloured.settled_orbit(system, picks).reshape(2, -1, coloured.STRETCHES).swapaxes(1, 2).reshape(2, -1)
+    assert np.abs(found - expected).max() < 1e-4 * np.ptp(expected)

@@ -7,17 +7,21 @@ import numpy as np
 from PIL import Image
 
 from synthgen.generators.fractals.orbits import pick_maps
-from synthgen.generators.fractals.search import bounds, orbit
-from synthgen.kernels.clamp import clamped_index, clamped_int
+from synthgen.generators.fractals.search import orbit
+from synthgen.kernels.clamp import clamped_int
 from synthgen.kernels.draws import random_words, uniforms
-from synthgen.kernels.jit import kernel
+from synthgen.kernels.extremes import extremes
+from synthgen.kernels.jit import inlined, kernel
+from synthgen.kernels.simd import Lanes, load, maximum, minimum, store
 from synthgen.source import CanvasGenerator, Columns
 from synthgen.support.pixels import area_reduced
 
 POINTS = 100_000
 MOST_MAPS, MOST_FRACTALS = 4, 5
 EXTENTS = (0.15, 0.6)  # of a fractal, as a share of the side
+COLOUR_FLOORS = np.array([0, 0.3, 0.5])  # of its hue, saturation and value
 SETTLING_STEPS = 100
+STRETCHES = 32  # of an orbit, which are traced side by side
 
 
 def draw_singular_values(rng: np.random.Generator, maps: int) -> np.ndarray:
@@ -36,30 +40,88 @@ def draw_system(rng: np.random.Generator) -> np.ndarray:
     """Rows of a, b, c, d, e, f and probability. Each map is a rotation, a scaling with signs, and a rotation."""
     maps = int(rng.integers(2, MOST_MAPS + 1))
     scales, angles = draw_singular_values(rng, maps), rng.uniform(0, 2 * np.pi, (2, maps))
-    rotations = np.stack([np.cos(angles), -np.sin(angles), np.sin(angles), np.cos(angles)], 2)
-    before, after = rotations.reshape(2, maps, 2, 2)
-    linear = (after * scales[:, None]) @ before * rng.choice([-1, 1], (maps, 1, 2))
-    return np.column_stack([linear.reshape(maps, 4), rng.uniform(-1, 1, (maps, 2)), scales.prod(1) + 1e-12])
+    return _system(scales, angles, 2 * rng.integers(2, size=(maps, 2)) - 1, rng.uniform(-1, 1, (maps, 2)))
 
 
 @kernel
-def _paste(xs: np.ndarray, ys: np.ndarray, colour: np.ndarray, window: np.ndarray) -> None:
-    """Draw an orbit into an HSV window. Its density turns the hue away from `colour`'s."""
+def _system(scales: np.ndarray, angles: np.ndarray, signs: np.ndarray, shifts: np.ndarray) -> np.ndarray:
+    system = np.empty((len(scales), 7))
+    for m in range(len(scales)):
+        before, after = np.exp(1j * angles[0, m]), np.exp(1j * angles[1, m])
+        for column, axis in enumerate((before, 1j * before)):
+            image = signs[m, column] * after * complex(scales[m, 0] * axis.real, scales[m, 1] * axis.imag)
+            system[m, column], system[m, 2 + column], system[m, 4 + column] = image.real, image.imag, shifts[m, column]
+        system[m, 6] = scales[m, 0] * scales[m, 1] + 1e-12
+    return system
+
+
+@inlined
+def _coefficient(rises: np.ndarray, column: int, first: Lanes, second: Lanes, third: Lanes) -> Lanes:
+    return rises[0, column] + first * rises[1, column] + second * rises[2, column] + third * rises[3, column]
+
+
+@inlined
+def _passed(picks: Lanes, number: int) -> Lanes:
+    return minimum(maximum(picks - number, 0), 1)
+
+
+@kernel
+def _trace_stretches(rises: np.ndarray, picks: np.ndarray, xs: np.ndarray, ys: np.ndarray) -> None:
+    """Each column of `picks` drives a stretch of the orbit, from the first row of `xs` and `ys` into the others.
+
+    `rises` has each map's coefficients less those of the one before, so that a lane finds its own by a sum.
+    """
+    x, y = load(xs, 0, STRETCHES), load(ys, 0, STRETCHES)
+    for step in range(len(picks)):
+        own = load(picks, step * STRETCHES, STRETCHES)
+        one, two, three = _passed(own, 0), _passed(own, 1), _passed(own, 2)
+        a, b = _coefficient(rises, 0, one, two, three), _coefficient(rises, 1, one, two, three)
+        c, d = _coefficient(rises, 2, one, two, three), _coefficient(rises, 3, one, two, three)
+        e, f = _coefficient(rises, 4, one, two, three), _coefficient(rises, 5, one, two, three)
+        x, y = a * x + (b * y + e), c * x + (d * y + f)
+        store(xs, (step + 1) * STRETCHES, x)
+        store(ys, (step + 1) * STRETCHES, y)
+
+
+def settled_orbit(system: np.ndarray, picks: np.ndarray) -> np.ndarray:
+    """(2, POINTS) float32, out of order. The maps contract, so a stretch ends where it would from any start."""
+    stretches = picks[SETTLING_STEPS:].reshape(STRETCHES, -1).T.astype(np.float32, order="C")
+    points, rises = np.empty((2, len(stretches) + 1, STRETCHES), np.float32), np.zeros((MOST_MAPS, 7), np.float32)
+    rises[0], rises[1 : len(system)] = system[0], system[1:] - system[:-1]
+    points[:, 0] = np.array(orbit(system, picks[:SETTLING_STEPS]))[:, -1:]
+    _trace_stretches(rises, stretches, *points)
+    points[:, 0, 1:] = points[:, -1, :-1]
+    _trace_stretches(rises, stretches, *points)
+    return points[:, 1:].reshape(2, -1)
+
+
+@kernel
+def _paste(xs: np.ndarray, ys: np.ndarray, hue: float, palette: np.ndarray, window: np.ndarray) -> None:
+    """Draw an orbit. Its density turns the colour away from `hue`, along a palette of all hues."""
     side = len(window)
-    left, right, top, bottom = bounds(xs, ys)
-    scale = (side - 0.01) / max(right - left, bottom - top, 1e-12)
-    counts = np.zeros((side, side), np.int32)
-    for step in range(len(xs)):
-        row = clamped_index((ys[step] - top) * scale, side)
-        column = clamped_index((xs[step] - left) * scale, side)
-        counts[row, column] += 1
+    (left, right), (top, bottom) = extremes(xs), extremes(ys)
+    scale, places = (side - 0.01) / max(right - left, bottom - top, 1e-12), np.empty(len(xs), np.int32)
+    for step in range(0, len(xs), STRETCHES):
+        column = clamped_int((load(xs, step, STRETCHES) - left) * scale, 0, side - 1)
+        row = clamped_int((load(ys, step, STRETCHES) - top) * scale, 0, side - 1)
+        store(places, step, row * side + column)
+    counts = np.zeros(side * side, np.int32)
+    for step in range(len(places)):
+        counts[np.uint32(places[step])] += 1
     gain = 255 / counts.max()
-    saturation, value = clamped_int(colour[1], 0, 255), clamped_int(colour[2], 0, 255)
     for y in range(side):
         for x in range(side):
-            if counts[y, x]:
-                window[y, x, 0] = clamped_int(counts[y, x] * gain + colour[0], 0, 511) % 256
-                window[y, x, 1], window[y, x, 2] = saturation, value
+            count = counts[y * side + x]
+            if count:
+                turned = clamped_int(count * gain + hue, 0, 511)
+                window[y, x] = palette[turned % 256]
+
+
+def _packed_rgb(hsv: np.ndarray) -> np.ndarray:
+    """(N, 3) uint8 as N words of red, green, blue and a spare byte."""
+    return np.frombuffer(
+        Image.frombytes("HSV", (len(hsv), 1), hsv.tobytes()).convert("RGB").tobytes("raw", "RGBX"), np.uint32
+    )
 
 
 @kernel
@@ -87,13 +149,13 @@ def _diamond_square(field: np.ndarray, decay: float) -> None:
 
 
 def _background(rng: np.random.Generator, side: int) -> np.ndarray:
-    """(side, side, 3) HSV: any hues, dull and dark, so that the fractals stand out."""
+    """(side, side) packed colours: any hues, dull and dark, so that the fractals stand out."""
     field = uniforms(rng, *[1 << (side - 1).bit_length()] * 2)
     _diamond_square(field, rng.uniform(0.4, 0.8))
     field = field[:side, :side] - field.min()
     gains, offsets = rng.uniform([0.25, 0.1, 0.1], [1, 0.3, 0.3]), rng.uniform(0, [1, 0.4, 0.4])
     palette = ((np.linspace(0, 1, 256)[:, None] * gains + offsets) % 1 * 255).astype(np.uint8)
-    return palette.take((field * (255 / field.max())).astype(np.uint8), 0)
+    return _packed_rgb(palette).take((field * (255 / field.max())).astype(np.uint8))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -103,17 +165,20 @@ class ColouredFractals(CanvasGenerator):
     name: ClassVar[str] = "coloured-fractals"
     published_canvas: ClassVar[int] = 224
 
-    def _canvas(self, rng: np.random.Generator) -> np.ndarray:
+    def _canvas(self, rng: np.random.Generator) -> Image.Image:
         side = self.canvas_side
         canvas = _background(rng, side)
         for _ in range(rng.integers(1, MOST_FRACTALS + 1)):
             system = draw_system(rng)
-            xs, ys = orbit(system, pick_maps(system[:, 6].copy(), random_words(rng, POINTS + SETTLING_STEPS)))
+            points = settled_orbit(system, pick_maps(system[:, 6].copy(), random_words(rng, POINTS + SETTLING_STEPS)))
             extent = max(2, round(rng.uniform(*EXTENTS) * side))
             top, left = rng.integers(side - extent + 1, size=2)
-            colour = rng.uniform([0, 0.3, 0.5], 1) * 255
-            _paste(xs[SETTLING_STEPS:], ys[SETTLING_STEPS:], colour, canvas[top : top + extent, left : left + extent])
-        return np.asarray(Image.frombytes("HSV", (side, side), canvas.tobytes()).convert("RGB"))
+            colour = (COLOUR_FLOORS + (1 - COLOUR_FLOORS) * rng.random(3)) * 255
+            hues = np.empty((256, 3), np.uint8)
+            hues[:, 0], hues[:, 1:] = np.arange(256), colour[1:]
+            window = canvas[top : top + extent, left : left + extent]
+            _paste(points[0], points[1], colour[0], _packed_rgb(hues), window)
+        return Image.frombytes("RGB", (side, side), canvas.tobytes(), "raw", "RGBX")
 
     def render(self, start: int, stop: int) -> Columns:
         canvases = (self._canvas(self.random_stream(index)) for index in range(start, stop))

@@ -1,0 +1,1 @@
+"""Random per-pixel programs."""
