@@ -156,3 +156,31 @@ def test_fast_products_give_torchs_attention(batch_first, mask):
         expected = layer(tokens, others, others, need_weights=False, attn_mask=mask)[0]
         with fast_products(torch.device("cpu")):
             assert agree(layer(tokens, others, others, need_weights=False, attn_mask=mask)[0].numpy(), expected)
+
+
+def test_a_clip_of_transformers_decides_as_the_library_does(few_stimuli):
+    letters = [letter + end for letter in "abcdefghijklmnopqrstuvwxyz" for end in ("", "</w>")]
+    vocabulary = {token: place for place, token in enumerate([*letters, "<|startoftext|>", "<|endoftext|>"])}
+    tokenizer = transformers.CLIPTokenizer(vocabulary, [])
+    words = TINY_VIT | {"vocab_size": 54, "bos_token_id": 52, "eos_token_id": 53}
+    model = transformers.CLIPModel(transformers.CLIPConfig(text_config=words, vision_config=TINY_VIT)).eval()
+    for part in (model, tokenizer, transformers.CLIPImageProcessor(size=32, crop_size=32)):
+        part.save_pretrained("net")
+    Path("one.txt").write_text("a {}")
+    found, names = shapebias.evaluate("hf:net", stimuli=few_stimuli, prompts="one.txt"), sorted(categories())
+    tokens = tokenizer([f"a {name}" for name in names], padding=True, return_tensors="pt")
+    expected = model(**tokens, pixel_values=inputs_of(found))
+    vectors = zero_shot.class_vectors(shapebias.load_encoder("hf:net"), names, ["a {}"], "cpu")
+    assert agree(vectors, expected.text_embeds)
+    assert [row["decision"] for row in found.per_image()] == [names[i] for i in expected.logits_per_image.argmax(1)]
+
+
+def test_a_fine_tuned_clip_loads_from_its_checkpoint(few_stimuli, clip):
+    for values in clip.parameters():
+        values.data += 0.1 * torch.randn_like(values)
+    torch.save({"state_dict": {f"module.{name}": values for name, values in clip.state_dict().items()}}, "tuned.pt")
+    found = shapebias.evaluate("open_clip:clip", checkpoint="tuned.pt", stimuli=few_stimuli, prompts="names")
+    names = sorted(categories())
+    expected = plain_logits(clip, inputs_of(found), names, OPENAI_IMAGENET_TEMPLATES).argmax(1)
+    assert agree(found.embeddings, clip.encode_image(inputs_of(found)))
+    assert [row["decision"] for row in found.per_image()] == [names[index] for index in expected]

@@ -27,7 +27,7 @@ def draw_categories(results: Sequence[Result], path: PathLike) -> None:
     decisions: list[DecisionScore] = [result.scores["decision"] for result in results]
     people = {name: category.human_shape_bias for name, category in decisions[0].categories.items()}
     names = sorted(people, key=lambda name: people[name] or 0)
-    with figure_at(path, width=7, height=max(3, 1.6 + len(names) / 4)) as figure:
+    with figure_at(path, width=8, height=max(3, 1.6 + len(names) / 4 + len(results) / 12)) as figure:
         axes = figure.subplots()
         if decisions[0].human_shape_bias is not None:
             label, theirs = "people (Geirhos et al. 2019)", np.array([people[name] for name in names], float)
@@ -43,7 +43,7 @@ def draw_categories(results: Sequence[Result], path: PathLike) -> None:
         axes.grid(axis="y", color="0.92")
         axes.set(xlim=(0, 1), xlabel="share of shape decisions, S / (S + T)", ylabel="shape category")
         axes.set_title(f"Decision shape bias on {results[0].protocol['stimuli']}")
-        figure.legend(loc="outside lower center", ncols=2)
+        figure.legend(loc="outside lower center", ncols=2, fontsize="small")
 
 
 def draw_neighbours(stimuli: Stimuli, neighbours: dict[str, Neighbours], path: PathLike) -> None:
