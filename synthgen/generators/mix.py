@@ -92,6 +92,6 @@ class Mix(_Mixture):
 
 @dataclass(frozen=True, kw_only=True)
 class Best(_Mixture):
-    """The recipe that transferred best in our search. No real image goes into it."""
+    """The oriented prior with wider biases. No real image goes into it."""
 
     name: ClassVar[str] = "best"
