@@ -19,6 +19,7 @@ from synthgen.shards.writer import read_receipt, receipt_path, write_shard
 from synthgen.source import MAX_IMAGES, PRECISIONS, Columns, Layout, Source
 from synthgen.support.errors import InputError
 from synthgen.support.files import PathLike, digest_of, require_space, sha256_once, sole_writer, write_json
+from synthgen.support.memory import keep_freed_memory
 from synthgen.support.outputs import DATASET
 from synthgen.support.parallel import available_cores, ordered_map
 from synthgen.support.progress import log, progress_bar
@@ -88,6 +89,7 @@ def render_range(source: Source, start: int, stop: int) -> Columns:
 
 
 def checked_block(source: Source, layout: Layout, start: int, stop: int) -> Columns:
+    keep_freed_memory()
     columns = source.render(start, stop)
     shape = (stop - start, layout.size, layout.size, layout.channels)
     images = columns["images"]

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from synthgen.generators.recipes import Part, Recipe, read_recipe
+from synthgen.generators.recipes import FollowsRecipe, Part, Recipe, read_recipe
 from synthgen.source import Columns, DeviceGenerator
 from synthgen.support.files import named_toml
 from synthgen.support.settings import option
@@ -18,7 +18,7 @@ BLOCK_PIXELS = 1200 * 64**2
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Mixture(DeviceGenerator):
+class _Mixture(DeviceGenerator, FollowsRecipe):
     """Each block asks its parts for images under seeds of its own, so no image is made twice or made in vain."""
 
     @property

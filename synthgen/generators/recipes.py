@@ -42,7 +42,7 @@ class Steps(Settings):
     photo_colours: float = option(0.0, "How far the colours go toward those of photographs.", 0, 1)
 
     def identity(self) -> dict[str, Any]:
-        return {"blend": self.blend} | {name: getattr(self, name) for name in self.changed()}
+        return {"blend": self.blend} | self.changed()
 
     def applied(self, draw: Callable[[], np.ndarray], rng: np.random.Generator) -> np.ndarray:
         images = as_rgb(blended(draw, self.blend, rng))
@@ -59,6 +59,10 @@ class Share(Steps):
 
     def identity(self) -> dict[str, Any]:
         return super().identity() | {"weight": self.weight}
+
+
+class FollowsRecipe:
+    """Such a generator can't be a part, or a recipe could hold itself."""
 
 
 class Part(NamedTuple):
@@ -78,7 +82,7 @@ def _part(table: dict[str, Any], folder: Path, size: int) -> Part:
     if fixed := table.keys() & {"n", "seed", "size"}:
         raise InputError(f"a part can't set {min(fixed)!r}: the command does")
     generator = source_from({key: beside(value, folder) for key, value in table.items()} | {"size": size})
-    if not isinstance(generator, Generator) or generator.name in ("mix", "best"):
+    if not isinstance(generator, Generator) or isinstance(generator, FollowsRecipe):
         raise InputError(f"{generator.name} can't be a part: use generators of synthetic images")
     return Part(generator, share)
 

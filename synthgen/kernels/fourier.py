@@ -23,6 +23,13 @@ def _tables(side: int) -> tuple[np.ndarray, np.ndarray]:
     return order, np.array([np.cos(angles), np.sin(angles)], np.float32)
 
 
+@kernel
+def aligned_floats(count: int) -> np.ndarray:
+    """Unset float32 that begin on a cache line's edge, so that no lanes straddle two lines."""
+    padded = np.empty(count + WIDTH, np.float32)
+    return padded[WIDTH - np.intp(padded.ctypes.data) // 4 % WIDTH :][:count]
+
+
 @inlined
 def _row(strip: np.ndarray, row: int) -> Pair:
     return load(strip, row * ROW, WIDTH), load(strip, row * ROW + WIDTH, WIDTH)
@@ -70,8 +77,7 @@ def _columns_into_rows(
 ) -> None:
     side = len(real)
     has_odd_round = side % 3 == 2  # a power of 4 leaves 1
-    padded = np.empty(side * ROW + WIDTH, np.float32)
-    strip = padded[WIDTH - np.intp(padded.ctypes.data) // 4 % WIDTH :]  # on a cache line's edge
+    strip = aligned_floats(side * ROW)
     for left in range(0, side, WIDTH):
         for row in range(0, side, 2):
             one, other = order[row] * side + left, order[row + 1] * side + left
@@ -90,14 +96,23 @@ def _columns_into_rows(
             transpose_tile(strip, top * ROW + WIDTH, ROW, new_imaginary, left * side + top, side, WIDTH)
 
 
-def transform(real: np.ndarray, imaginary: np.ndarray, scratch: np.ndarray) -> None:
-    """In place, with `scratch` as large as both. With the two parts swapped it is the inverse, times side squared."""
-    side = len(real)
+@kernel
+def _transform_all(pairs: np.ndarray, real: int, order: np.ndarray, turns: np.ndarray) -> None:
+    scratch = aligned_floats(pairs[0].size).reshape(pairs[0].shape)
+    for number in range(len(pairs)):
+        pair = pairs[number]
+        _columns_into_rows(pair[real], pair[1 - real], scratch[0], scratch[1], order, turns)
+        _columns_into_rows(scratch[0], scratch[1], pair[real], pair[1 - real], order, turns)
+
+
+def transform(pairs: np.ndarray, *, inverse: bool = False) -> None:
+    """In place, on (N, 2, side, side) real and imaginary parts. The inverse is not divided by side squared."""
+    side, real = pairs.shape[-1], int(inverse)  # swapping the two parts gives the inverse
     if side >= WIDTH and side.bit_count() == 1:
-        _columns_into_rows(real, imaginary, scratch[0], scratch[1], *_tables(side))
-        _columns_into_rows(scratch[0], scratch[1], real, imaginary, *_tables(side))
-    else:
-        values = np.empty((side, side), np.complex64)
-        values.real, values.imag = real, imaginary
-        values = scipy.fft.fft2(values, overwrite_x=True)
-        real[:], imaginary[:] = values.real, values.imag
+        _transform_all(pairs, real, *_tables(side))
+        return
+    values = np.empty((side, side), np.complex64)
+    for pair in pairs:
+        values.real, values.imag = pair[real], pair[1 - real]
+        spectrum = scipy.fft.fft2(values, overwrite_x=True)
+        pair[real], pair[1 - real] = spectrum.real, spectrum.imag

@@ -1,7 +1,5 @@
 """Choose a torch device and a precision for it."""
 
-import ctypes
-import platform
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -10,6 +8,7 @@ import torch
 
 from synthgen.support.errors import InputError
 from synthgen.support.gpus import kernel_fault, unseen_gpu_fault
+from synthgen.support.memory import keep_freed_memory
 
 
 def choose_device(name: str = "auto") -> torch.device:
@@ -86,14 +85,6 @@ def set_random_state(device: torch.device, state: Mapping[str, torch.Tensor]) ->
     torch.set_rng_state(state["cpu"])
     if device.type != "cpu" and device.type in state:
         torch.get_device_module(device).set_rng_state(state[device.type], device)
-
-
-def keep_freed_memory() -> None:
-    """Have glibc reuse large blocks. Otherwise page faults on fresh tensors take a fifth of a step."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3  # from malloc.h
-        for parameter in (trim_threshold, mmap_threshold):
-            ctypes.CDLL(None).mallopt(parameter, 2**30)
 
 
 @contextmanager

@@ -86,6 +86,8 @@ def feed_values_that_no_integer_holds():
         orbits.trace(values[:12].reshape(1, 2, 6), np.arange(99, dtype=np.uint8) % 2, 32)
         palette, window = np.zeros(256, np.uint32), np.zeros((9, 9), np.uint32)[1:, 1:]
         coloured._paste(narrow, narrow[::-1].copy(), wild, palette, window)
+        coloured._terrain(narrow.reshape(8, 8).copy(), wild, palette, 7)
+        spectrum._picture(narrow[:63].reshape(3, -1), narrow[:9].reshape(3, 3), narrow[:3])
         for op in machine.Op:
             machine.picture_of(machine.Program(np.int32([[op, 2, 1, 0]] * 5), narrow[:15].reshape(5, 3)), 8)
         spectrum.match_histogram(narrow.copy(), np.zeros(spectrum.LEVELS + 1, np.float32), narrow[0], narrow[1])

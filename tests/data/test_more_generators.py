@@ -137,7 +137,8 @@ def test_statistics_of_images_whose_statistics_are_known():
 @pytest.mark.parametrize("side", [9, 16, 32, 64, 128, 224])
 def test_amplitudes_are_imposed_as_numpy_does(side):
     rng = np.random.default_rng(side)
-    fields, amplitudes = rng.random((4, side, side), np.float32), spectrum.draw_amplitudes(rng, side)
+    fields = rng.random((3, 2, side, side), np.float32)
+    amplitudes = np.stack([spectrum.draw_amplitudes(rng, side) for _ in range(2)])
     expected = plain.with_amplitudes(fields, amplitudes) * side**2
     spectrum.impose_amplitudes(fields, amplitudes)
     assert np.abs(fields - expected).max() < 1e-3 * expected.std()
@@ -149,5 +150,5 @@ def test_an_orbit_in_stretches_is_the_whole_orbit(seed):
     system = coloured.draw_system(rng)
     picks = orbits.pick_maps(system[:, 6].copy(), random_words(rng, coloured.POINTS + coloured.SETTLING_STEPS))
     expected = np.array(search.orbit(system, picks))[:, coloured.SETTLING_STEPS :]
-    found = coloured.settled_orbit(system, picks).reshape(2, -1, coloured.STRETCHES).swapaxes(1, 2).reshape(2, -1)
+    found = np.reshape(coloured.settled_orbit(system, picks), (2, -1, coloured.STRETCHES)).swapaxes(1, 2).reshape(2, -1)
     assert np.abs(found - expected).max() < 1e-4 * np.ptp(expected)

@@ -11,6 +11,7 @@ from timm.models.resnet import ResNet
 from torch import nn
 from torch.nn.utils import fuse_conv_bn_eval
 
+from shapebias.models import onednn
 from shapebias.models.small import SmallNetwork
 from synthgen.kernels import winograd
 
@@ -104,15 +105,9 @@ class _PackedConv2d(nn.Conv2d):
 
 @cache
 def _packing_works() -> bool:
-    """Those two operations are private to torch, so a version may lack them or change them."""
-    if not torch.backends.cpu.get_cpu_capability().startswith("AVX") or not torch.backends.mkldnn.is_available():
-        return False
     with torch.random.fork_rng(devices=[]), torch.no_grad():
         layer, x = _PackedConv2d(4, 4, 3), torch.randn(1, 4, 5, 5).contiguous(memory_format=torch.channels_last)
-        try:
-            return torch.allclose(layer(x), nn.Conv2d.forward(layer, x), atol=1e-4)
-        except (AttributeError, RuntimeError, TypeError):
-            return False
+        return onednn.works(lambda: torch.allclose(layer(x), nn.Conv2d.forward(layer, x), atol=1e-4))
 
 
 def _fold_batch_norms(network: nn.Module) -> None:

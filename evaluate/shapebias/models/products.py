@@ -11,6 +11,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from shapebias.models import onednn
+
 ATTENTION = inspect.signature(F.multi_head_attention_forward)
 UNUSUAL_ATTENTION = (
     *("bias_k", "bias_v", "add_zero_attn", "training", "key_padding_mask", "need_weights"),
@@ -41,22 +43,18 @@ def _attention(*arguments: Any, **options: Any) -> tuple[Tensor, Tensor | None]:
     return _linear(mixed, given["out_proj_weight"], given["out_proj_bias"]).transpose(0, 1), None
 
 
+REPLACEMENTS: dict[Callable, Callable] = {F.linear: _linear, F.multi_head_attention_forward: _attention}
+
+
 class _FastProducts(TorchFunctionMode):
     def __torch_function__(self, function: Callable, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        replacements: dict[Callable, Callable] = {F.linear: _linear, F.multi_head_attention_forward: _attention}
-        return replacements.get(function, function)(*args, **kwargs or {})
+        return REPLACEMENTS.get(function, function)(*args, **kwargs or {})
 
 
 @cache
 def _works() -> bool:
-    """The operation is private to torch, so a version may lack it or change it."""
-    if not torch.backends.cpu.get_cpu_capability().startswith("AVX") or not torch.backends.mkldnn.is_available():
-        return False
     rows = torch.arange(16.0).view(4, 4)
-    try:
-        return torch.equal(_linear(rows, rows, rows[0]), F.linear(rows, rows, rows[0]))
-    except (AttributeError, RuntimeError, TypeError):
-        return False
+    return onednn.works(lambda: torch.equal(_linear(rows, rows, rows[0]), F.linear(rows, rows, rows[0])))
 
 
 def fast_products(device: torch.device) -> AbstractContextManager:

@@ -8,7 +8,7 @@ from PIL import Image
 
 from synthgen.generators.fractals.orbits import pick_maps
 from synthgen.generators.fractals.search import orbit
-from synthgen.kernels.clamp import clamped_int
+from synthgen.kernels.clamp import clamped_index, clamped_int
 from synthgen.kernels.draws import random_words, uniforms
 from synthgen.kernels.extremes import extremes
 from synthgen.kernels.jit import inlined, kernel
@@ -83,16 +83,22 @@ def _trace_stretches(rises: np.ndarray, picks: np.ndarray, xs: np.ndarray, ys: n
         store(ys, (step + 1) * STRETCHES, y)
 
 
-def settled_orbit(system: np.ndarray, picks: np.ndarray) -> np.ndarray:
-    """(2, POINTS) float32, out of order. The maps contract, so a stretch ends where it would from any start."""
-    stretches = picks[SETTLING_STEPS:].reshape(STRETCHES, -1).T.astype(np.float32, order="C")
-    points, rises = np.empty((2, len(stretches) + 1, STRETCHES), np.float32), np.zeros((MOST_MAPS, 7), np.float32)
-    rises[0], rises[1 : len(system)] = system[0], system[1:] - system[:-1]
-    points[:, 0] = np.array(orbit(system, picks[:SETTLING_STEPS]))[:, -1:]
-    _trace_stretches(rises, stretches, *points)
-    points[:, 0, 1:] = points[:, -1, :-1]
-    _trace_stretches(rises, stretches, *points)
-    return points[:, 1:].reshape(2, -1)
+@kernel
+def settled_orbit(system: np.ndarray, picks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """POINTS xs and ys, out of order. The maps contract, so a stretch ends where it would from any start."""
+    by_step = np.ascontiguousarray(picks[SETTLING_STEPS:].reshape(STRETCHES, -1).T).astype(np.float32)
+    rises = np.zeros((MOST_MAPS, 7), np.float32)
+    for number, column in np.ndindex(system.shape):
+        rises[number, column] = system[number, column] - (system[number - 1, column] if number else 0)
+    xs = np.empty((len(by_step) + 1, STRETCHES), np.float32)
+    ys = np.empty_like(xs)
+    first_xs, first_ys = orbit(system, picks[:SETTLING_STEPS])
+    xs[0], ys[0] = first_xs[-1], first_ys[-1]
+    _trace_stretches(rises, by_step, xs, ys)
+    for stretch in range(1, STRETCHES):
+        xs[0, stretch], ys[0, stretch] = xs[-1, stretch - 1], ys[-1, stretch - 1]
+    _trace_stretches(rises, by_step, xs, ys)
+    return xs.reshape(-1)[STRETCHES:], ys.reshape(-1)[STRETCHES:]
 
 
 @kernel
@@ -115,6 +121,12 @@ def _paste(xs: np.ndarray, ys: np.ndarray, hue: float, palette: np.ndarray, wind
             if count:
                 turned = clamped_int(count * gain + hue, 0, 511)
                 window[y, x] = palette[turned % 256]
+
+
+@kernel
+def _draw(system: np.ndarray, words: np.ndarray, hue: float, palette: np.ndarray, window: np.ndarray) -> None:
+    xs, ys = settled_orbit(system, pick_maps(system[:, 6].copy(), words))
+    _paste(xs, ys, hue, palette, window)
 
 
 def _packed_rgb(hsv: np.ndarray) -> np.ndarray:
@@ -148,14 +160,27 @@ def _diamond_square(field: np.ndarray, decay: float) -> None:
         step, spread = half, spread * decay
 
 
+@kernel
+def _terrain(field: np.ndarray, decay: float, palette: np.ndarray, side: int) -> np.ndarray:
+    """A corner of the terrain, with its heights looked up in 256 packed colours."""
+    _diamond_square(field, decay)
+    low = high = extremes(field.reshape(-1))[0]
+    for y in range(side):
+        high = max(high, extremes(field[y, :side])[1])
+    canvas, gain = np.empty((side, side), np.uint32), np.float32(255) / (high - low)
+    for y in range(side):
+        for x in range(side):
+            canvas[y, x] = palette[clamped_index((field[y, x] - low) * gain, 256)]
+    return canvas
+
+
 def _background(rng: np.random.Generator, side: int) -> np.ndarray:
     """(side, side) packed colours: any hues, dull and dark, so that the fractals stand out."""
     field = uniforms(rng, *[1 << (side - 1).bit_length()] * 2)
-    _diamond_square(field, rng.uniform(0.4, 0.8))
-    field = field[:side, :side] - field.min()
+    decay = rng.uniform(0.4, 0.8)
     gains, offsets = rng.uniform([0.25, 0.1, 0.1], [1, 0.3, 0.3]), rng.uniform(0, [1, 0.4, 0.4])
     palette = ((np.linspace(0, 1, 256)[:, None] * gains + offsets) % 1 * 255).astype(np.uint8)
-    return _packed_rgb(palette).take((field * (255 / field.max())).astype(np.uint8))
+    return _terrain(field, decay, _packed_rgb(palette), side)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -169,16 +194,15 @@ class ColouredFractals(CanvasGenerator):
         side = self.canvas_side
         canvas = _background(rng, side)
         for _ in range(rng.integers(1, MOST_FRACTALS + 1)):
-            system = draw_system(rng)
-            points = settled_orbit(system, pick_maps(system[:, 6].copy(), random_words(rng, POINTS + SETTLING_STEPS)))
+            system, words = draw_system(rng), random_words(rng, POINTS + SETTLING_STEPS)
             extent = max(2, round(rng.uniform(*EXTENTS) * side))
             top, left = rng.integers(side - extent + 1, size=2)
             colour = (COLOUR_FLOORS + (1 - COLOUR_FLOORS) * rng.random(3)) * 255
             hues = np.empty((256, 3), np.uint8)
             hues[:, 0], hues[:, 1:] = np.arange(256), colour[1:]
             window = canvas[top : top + extent, left : left + extent]
-            _paste(points[0], points[1], colour[0], _packed_rgb(hues), window)
-        return Image.frombytes("RGB", (side, side), canvas.tobytes(), "raw", "RGBX")
+            _draw(system, words, colour[0], _packed_rgb(hues), window)
+        return Image.frombytes("RGB", (side, side), canvas.data, "raw", "RGBX")
 
     def render(self, start: int, stop: int) -> Columns:
         canvases = (self._canvas(self.random_stream(index)) for index in range(start, stop))
