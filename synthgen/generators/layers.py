@@ -75,10 +75,14 @@ def _fill(first: np.ndarray, second: np.ndarray, cover: np.ndarray, out: np.ndar
 
 
 def with_objects(images: np.ndarray, most: int, rng: np.random.Generator) -> np.ndarray:
-    """Each image gets 1 to `most` objects before it, which are cut from others, are lit, and cast shadows."""
-    side, results = images.shape[1], images.copy()
-    for result in results:
-        for front in rng.integers(len(images), size=rng.integers(1, most + 1)):
-            matte = picture_of(Writer(rng).cutout(2 * EDGE_PIXELS / side), side)
-            lay(result.reshape(-1, 3), images[front].reshape(-1, 3), matte.reshape(-1, 3))
+    """Each image gets 1 to `most` objects before it, which are cut from others, are lit, and cast shadows.
+
+    Outlines are the slow part, so there are as many as images, and each serves several objects.
+    """
+    count, side = images.shape[:2]
+    mattes = [picture_of(Writer(rng).cutout(2 * EDGE_PIXELS / side), side).reshape(-1, 3) for _ in range(count)]
+    fronts, results = images.reshape(count, -1, 3), images.copy()
+    for result in results.reshape(count, -1, 3):
+        for front, matte in rng.integers(count, size=(rng.integers(1, most + 1), 2)):
+            lay(result, fronts[front], mattes[matte])
     return results
