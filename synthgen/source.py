@@ -21,6 +21,13 @@ DEVICES = ("auto", "cpu", "cuda", "mps")
 PRECISIONS = ("auto", "float32", "bfloat16")
 
 
+def check_device_names(names: str) -> None:
+    """Their spelling, which needs no torch. Several have commas between."""
+    for name in map(str.strip, names.split(",")):
+        if name.partition(":")[0] not in DEVICES:
+            raise unknown("device", name, DEVICES)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Layout:
     """What a generator makes, known before anything is rendered."""
@@ -124,8 +131,7 @@ class DeviceGenerator(Generator):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.device.partition(":")[0] not in DEVICES:
-            raise unknown("device", self.device, DEVICES)
+        check_device_names(self.device)
 
     def on(self, device: str = "auto", precision: str = "auto") -> Self:
         given = {"device": device, "precision": precision}

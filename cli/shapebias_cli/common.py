@@ -75,6 +75,18 @@ def slurm_options(function: Callable[..., None]) -> Callable[..., None]:
     return wrapped
 
 
+def table_options(function: Callable[..., None]) -> Callable[..., None]:
+    """Give a command's function `table` and `rename`."""
+
+    @click.option("--table", type=PATH, help="Also write the table for a paper: a .csv, .tex or .md file.")
+    @click.option("--rename", multiple=True, nargs=2, metavar="NAME SHOWN", help="A display name for that table.")
+    @functools.wraps(function)
+    def wrapped(*arguments: Any, rename: tuple[tuple[str, str], ...], **values: Any) -> None:
+        function(*arguments, rename=dict(rename), **values)
+
+    return wrapped
+
+
 def parameters_of(settings: type[Settings], skip: Container[str] = ()) -> list[click.Parameter]:
     """An option for each field. The config checks the values, so that Python callers get the same messages."""
     parameters: list[click.Parameter] = []

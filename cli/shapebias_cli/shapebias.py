@@ -1,4 +1,4 @@
-"""The `shapebias` command."""
+"""The `shapebias` command. Each checks its options before it imports torch, which takes seconds."""
 
 import json
 import os
@@ -8,13 +8,15 @@ from typing import Any
 import click
 
 import shapebias
+from shapebias.data.settings import ViewSettings
 from shapebias.evaluation.config import EvalConfig, RelianceConfig, Weights
 from shapebias.studies.config import DiversityConfig, ScoreConfig
-from shapebias.training.config import Execution, Monitoring, TrainConfig
+from shapebias.training.config import Execution, Job, Monitoring, TrainConfig
 from shapebias.training.recipes import DEFAULT_RECIPE
-from shapebias_cli.common import CONTEXT, JSON, PATH, Program, given_options, options_of, slurm_options
+from shapebias_cli.common import CONTEXT, JSON, PATH, Program, given_options, options_of, slurm_options, table_options
 from shapebias_cli.study import study
 from synthgen.support.errors import InputError
+from synthgen.support.outputs import plot_format
 from synthgen.support.version import VERSION
 
 DATA = click.option(
@@ -39,8 +41,12 @@ def train(data: str, out: Path | None, **settings: Any) -> None:
     The defaults that are shown are those of the paper recipe.
     """
     from shapebias.runs.curves import in_words
+    from synthgen.importing.resolve import require_findable
 
-    run = shapebias.train(data, out, **given_options(settings))
+    given = given_options(settings)
+    Job.of(data, out, **given).monitoring.require_datasets()
+    require_findable(data)
+    run = shapebias.train(data, out, **given)
     if os.environ.get("RANK", "0") == "0":  # under torchrun, the leader speaks for all
         click.echo(f"{run.folder}: {in_words(run.metrics()[-1])}")
 
@@ -52,6 +58,7 @@ def train(data: str, out: Path | None, **settings: Any) -> None:
 @click.option("--device", default="auto", help="One or more, with commas between. auto is every GPU.")
 @JSON
 @slurm_options
+@table_options
 def score(datasets: tuple[str, ...], out: Path | None, as_json: bool, **settings: Any) -> None:
     """Say how good datasets are to pre-train on, in about two minutes each.
 
@@ -71,6 +78,7 @@ def score(datasets: tuple[str, ...], out: Path | None, as_json: bool, **settings
 @click.argument("models", metavar="MODEL...", nargs=-1, required=True)
 @click.option("--out", type=PATH, help="Folder for the result, the per-image CSV and the plots.")
 @JSON
+@table_options
 def evaluate(models: tuple[str, ...], out: Path | None, as_json: bool, **settings: Any) -> None:
     """Measure shape bias and transfer.
 
@@ -100,12 +108,11 @@ def reliance(models: tuple[str, ...], data: str, out: Path | None, as_json: bool
     config = RelianceConfig.from_dict(settings)
     if out and not config.curves:
         raise InputError("--out is for the curves: leave it out, or --no-curves")
+    plot_format(out or "reliance.png")
     from shapebias.evaluation.reliance import measure_reliance
     from shapebias.evaluation.reliance_report import reliance_table, save_curves
     from shapebias.measures.values import to_json
-    from synthgen.support.figures import require_format
 
-    require_format(out or "reliance.png")
     results = [measure_reliance(model, data, config) for model in models]
     click.echo("\n".join(json.dumps(to_json(result)) for result in results) if as_json else reliance_table(results))
     if config.curves:
@@ -116,6 +123,7 @@ def reliance(models: tuple[str, ...], data: str, out: Path | None, as_json: bool
 @main.command()
 @click.argument("models", metavar="MODEL_OR_RESULT...", nargs=-1, required=True)
 @JSON
+@table_options
 def compare(models: tuple[str, ...], as_json: bool, **settings: Any) -> None:
     """Give paired differences, and test a ranking under other measures.
 
@@ -134,6 +142,7 @@ def compare(models: tuple[str, ...], as_json: bool, **settings: Any) -> None:
 @JSON
 def diversity(data: str, out: Path | None, as_json: bool, **settings: Any) -> None:
     """Estimate a dataset's diversity: the slope of bias against the amount of data, and the Vendi score."""
+    DiversityConfig.from_dict(settings)
     from shapebias.studies.diversity import diversity_table
 
     result = shapebias.diversity(data, out, **settings)
@@ -153,6 +162,7 @@ def diversity(data: str, out: Path | None, as_json: bool, **settings: Any) -> No
 @JSON
 def attention(model: str, heads: bool, out: Path | None, as_json: bool, **settings: Any) -> None:
     """Draw where a ViT's class token looks."""
+    plot_format(out or "attention.png")
     from shapebias.evaluation.attention_plot import save_attention
     from synthgen.support.text import number
 
@@ -171,6 +181,8 @@ def attention(model: str, heads: bool, out: Path | None, as_json: bool, **settin
 @click.option("--out", type=PATH, help="The sheet: .png, .pdf or .svg.  [default: augment.png]")
 def augment(data: str, **settings: Any) -> None:
     """Show what augmentation schemes do to images."""
+    for scheme in settings["schemes"]:
+        ViewSettings(augment=scheme)
     click.echo(shapebias.preview_augmentation(data, **settings))
 
 

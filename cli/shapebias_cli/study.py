@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 import shapebias
+from shapebias.studies.config import Sharing
 from shapebias.training.config import Execution
 from shapebias_cli.common import JSON, PATH, options_of, slurm_options
 from synthgen.support.errors import InputError
@@ -48,7 +49,7 @@ def study() -> None:
     """
 
 
-@options_of(Execution, skip=("device",))
+@options_of(Sharing, Execution, skip=("device",))
 @study.command()
 @_manifest_options
 @click.option("--only", multiple=True, metavar="EXPERIMENT", help="Run just this experiment.")
@@ -56,10 +57,13 @@ def study() -> None:
 @click.option("--datasets-only", is_flag=True, help="Make or fetch the datasets, and train nothing.")
 @click.option("--dry-run", is_flag=True, help="List the runs with an estimate of the time, and write nothing.")
 @click.option("--device", "devices", default="auto", help="One or more, with commas between. auto is every GPU.")
-@click.option("--together", type=int, help="Small runs that share a device at once.  [default: 4 on CUDA, else 1]")
 @slurm_options
 def run(loaded: Any, dry_run: bool, **values: Any) -> None:
     """Make what is missing, then write the report."""
+    # These refuse bad options before torch loads.
+    loaded.chosen(values["only"])
+    Sharing.picked_from(values)
+    Execution.picked_from(values | {"device": values["devices"]})
     if dry_run:
         from shapebias.studies import estimate
 

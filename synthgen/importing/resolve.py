@@ -19,17 +19,23 @@ def whole_dataset(source: PathLike) -> Dataset:
     return (open_dataset(source) if is_dataset(source) else as_dataset(source)).everything()
 
 
+def require_findable(source: PathLike) -> None:
+    """It is a path that exists, or a name of the catalogue."""
+    name, names = str(source), [key for key, entry in catalogue().items() if entry.holds_images]
+    if Path(source).exists() or name in names:
+        return
+    if Path(name).name != name or Path(name).suffix:
+        raise InputError(f"{source} does not exist")
+    raise InputError(f"{name} is not a file or folder, and is an {unknown('dataset', name, names)}")
+
+
 def importer_of(source: PathLike, fit: str = "crop", *, labels: bool = True) -> ImageImport:
     """For a path, or else a name of the catalogue, which is downloaded if need be."""
+    require_findable(source)
     name = str(source)
     if Path(source).exists():
         return ImageImport(source=name, fit=fit, labels=labels)
-    entries = {key: entry for key, entry in catalogue().items() if entry.holds_images}
-    if name not in entries:
-        if Path(name).name != name or Path(name).suffix:
-            raise InputError(f"{name} does not exist")
-        raise InputError(f"{name} is not a file or folder, and is an {unknown('dataset', name, entries)}")
-    kind = entries[name].kind
+    kind = catalogue()[name].kind
     return ImageImport(source=str(download(name)), fit=fit, kind=kind, labels=labels and kind == "photo")
 
 

@@ -18,6 +18,7 @@ from synthgen.support.files import LOCK_NAME, PathLike, digest_of, is_partial, s
 from synthgen.support.settings import differences
 
 RECEIPT_SUFFIX = ".shapebias"
+PLOT_FORMATS = ("png", "pdf", "svg")
 
 
 @dataclass(frozen=True)
@@ -89,6 +90,16 @@ def _numbered(path: Path) -> Iterator[Path]:
     yield from (path.with_stem(f"{path.stem}-{number}") for number in count(2))
 
 
+def _taken(path: Path, option: str) -> InputError:
+    return InputError(f"{path} exists, and this same command did not write it: choose another {option}, or delete it")
+
+
+def require_free(path: Path, job: Any, option: str) -> None:
+    """Refuse, before any work is done, a file that `write_output` would not replace."""
+    if not _may_write(path, digest_of(job), ""):
+        raise _taken(path, option)
+
+
 def write_output(out: PathLike | None, default: PathLike, job: Any, write: Callable[[Path], object]) -> Path:
     """Have `write` make a file that stands alone, and return its path. `job` is what was asked for, as JSON values.
 
@@ -105,7 +116,21 @@ def write_output(out: PathLike | None, default: PathLike, job: Any, write: Calla
             write_bytes(path, content)
             write_bytes(_receipt_of(path), f"{checksum} {job}".encode())
             return path
-    raise InputError(f"{wanted} exists, and this same command did not write it: choose another --out, or delete it")
+    raise _taken(wanted, "--out")
+
+
+def plot_format(path: PathLike) -> str:
+    if (ending := Path(path).suffix[1:].lower()) not in PLOT_FORMATS:
+        raise InputError(f"{Path(path).name} must end in .png, .pdf or .svg")
+    return ending
+
+
+def write_plot(out: PathLike | None, default: PathLike, job: Any, draw: Callable[[Path], object]) -> Path:
+    """As `write_output`, with a PDF for print beside it."""
+    path = write_output(out, default, job, draw)
+    if plot_format(path) != "pdf":
+        write_output(None, path.with_suffix(".pdf"), job, draw)
+    return path
 
 
 def _folders_of(kind: FolderKind, names: Collection[str], read: Callable[[str], bytes]) -> Iterator[str]:

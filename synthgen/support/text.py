@@ -8,6 +8,10 @@ def number(value: float | None, style: str = ".3f") -> str:
     return "undefined" if value is None else format(value, style)
 
 
+def with_interval(value: float | None, interval: Sequence[float] | None, style: str = ".3f") -> str:
+    return number(value, style) + (f" [{interval[0]:{style}}, {interval[1]:{style}}]" if interval else "")
+
+
 def aligned(rows: Sequence[Sequence[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

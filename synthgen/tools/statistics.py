@@ -12,7 +12,8 @@ from synthgen.importing.resolve import DatasetLike, as_dataset
 from synthgen.source import MIN_SIZE
 from synthgen.support.errors import InputError
 from synthgen.support.files import PathLike
-from synthgen.support.outputs import write_output
+from synthgen.support.looks import Look, looks_of
+from synthgen.support.outputs import write_plot
 from synthgen.support.parallel import available_cores, ordered_map
 from synthgen.support.pixels import as_rgb, resize_batch
 from synthgen.support.text import aligned, number
@@ -110,28 +111,39 @@ def stats_table(results: Sequence[dict[str, Any]]) -> str:
 
 def save_plot(results: Sequence[dict[str, Any]], out: PathLike | None = None) -> Path:
     job = ["stats", *([result["dataset"], result["images"]] for result in results)]
-    return write_output(out, "stats.png", job, partial(_draw, results))
+    return write_plot(out, "stats.png", job, partial(_draw, results))
+
+
+def _draw_spectra(axes: Any, results: Sequence[dict[str, Any]], looks: dict[str, Look]) -> list[tuple[str, Any]]:
+    entries = []
+    for result in results:
+        power, name = np.exp(result["log_power"] or []), result["dataset"]
+        (line,) = axes.plot(np.arange(len(power)) + 1, power, **looks[name].bare_line)
+        entries.append((name, line))
+    if any(result["log_power"] for result in results):
+        axes.set(xscale="log", yscale="log")
+    axes.set(xlabel="cycles per image", ylabel="median power")
+    for axis in (axes.xaxis, axes.yaxis):  # the default labels need maths text
+        axis.set_major_formatter("{x:g}")
+        axis.set_minor_formatter("")
+    return entries
 
 
 def _draw(results: Sequence[dict[str, Any]], path: PathLike) -> None:
-    from synthgen.support.figures import colour_of, figure_at
+    from synthgen.support.figures import canvas_at
 
-    keys = [key for key in COLUMNS if key != "mean"]
-    with figure_at(path, width=12, height=max(4.5, 0.4 * len(results))) as figure:
-        panels = figure.subplot_mosaic([["spectra", *keys[:3]], ["spectra", *keys[3:]]], width_ratios=[2.2, 1, 1, 1])
-        for place, result in enumerate(results):
-            if power := result["log_power"]:
-                panels["spectra"].loglog(
-                    np.arange(len(power)) + 1, np.exp(power), color=colour_of(place), label=result["dataset"]
-                )
-            for key in keys:
-                panels[key].barh(-place, result[key] or 0, color=colour_of(place))
-                panels[key].set(title=f"{COLUMNS[key]} share" if "share" in key else COLUMNS[key], yticks=[])
-        panels["spectra"].set(title="median power spectrum", xlabel="cycles per image", ylabel="power")
+    keys, looks = [key for key in COLUMNS if key != "mean"], looks_of(result["dataset"] for result in results)
+    with canvas_at(path, width=11, height=max(4.5, 0.4 * len(results)), print_height=3.6 + len(results) / 4) as canvas:
+        wide = [["spectra", "spectra", *keys[:3]], ["spectra", "spectra", *keys[3:]]]
+        tall = [["spectra"] * 3, ["spectra"] * 3, keys[:3], keys[3:]]
+        mosaic: Any = tall if canvas.for_print else wide
+        panels = canvas.figure.subplot_mosaic(mosaic)
+        colours = [looks[result["dataset"]].colour for result in results]
+        for key in keys:
+            panels[key].barh(-np.arange(len(results)), [result[key] or 0 for result in results], color=colours)
+            panels[key].set(xlabel=COLUMNS[key], yticks=[])
         for key in ("blank_share", "duplicate_share"):
             panels[key].set_xlim(0, max(0.01, panels[key].get_xlim()[1]))
-        for axis in (panels["spectra"].xaxis, panels["spectra"].yaxis):  # the default labels need maths text
-            axis.set_major_formatter("{x:g}")
-            axis.set_minor_formatter("")
-        if panels["spectra"].lines:
-            figure.legend(loc="outside lower center", ncols=4)
+            panels[key].xaxis.set_major_formatter("{x:.1%}")
+            panels[key].locator_params("x", nbins=2)
+        canvas.legend(_draw_spectra(panels["spectra"], results, looks))

@@ -1,6 +1,8 @@
 """Every option of every command gets zero, negative, huge and misspelt values."""
 
 import importlib
+import subprocess
+import sys
 from pathlib import Path
 
 import click
@@ -71,3 +73,36 @@ def test_a_bad_value_is_one_clear_error(line, places, record_property):
             assert error.startswith("Error: ") and "Traceback" not in result.stderr
             assert any(clue in error for clue in (option.name, option.opts[0], "nonsens")), (option.name, error)
     record_property("bad_values", len(cases))
+
+
+BEFORE_TORCH = """
+import sys
+from click.testing import CliRunner
+from shapebias_cli.shapebias import main
+
+for line in sys.argv[1:]:
+    result = CliRunner().invoke(main, line.split(), catch_exceptions=False)
+    assert result.exit_code and "Error: " in result.stderr and "torch" not in sys.modules, (line, result.output)
+"""
+
+
+def test_bad_options_are_refused_before_torch_loads(shapes):
+    lines = [
+        *(f"train --data {shapes} {bad}" for bad in ("--lr -1", "--model resnet19", "--recipe quik", "--device gpu")),
+        *(f"train --data {shapes} {bad}" for bad in ("--augment crpo", "--objective simclear", "--stimuli nowhere/")),
+        "train --data nowhere/",
+        *(f"eval timm:resnet18 {bad}" for bad in ("--k 0", "--table t.xls", "nowhere", "--device gpu")),
+        "eval timm:resnet18 --stimuli nowhere/",
+        "compare timm:resnet18 nowhere",
+        "compare timm:resnet18 pixels --size 1",
+        *(f"score fractals {bad}" for bad in ("--seeds 0", "fractls", "--table t.xls", "--device cpu,gpu")),
+        f"reliance timm:resnet18 --data {shapes} --out curves.txt",
+        f"diversity --data {shapes} --epochs 0",
+        "attention timm:test_vit --out maps.txt",
+        f"augment --data {shapes} --augment crpo",
+        *(
+            f"study run benarous {bad}"
+            for bad in ("--scale tiny", "--only figure9", "--precision half", "--together 0")
+        ),
+    ]
+    subprocess.run([sys.executable, "-c", BEFORE_TORCH, *lines], check=True)

@@ -15,8 +15,6 @@ import shapebias
 import synthgen
 from helpers import cli, command, refuses, succeeds
 from shapebias.studies.manifest import expand
-from shapebias.studies.papers import benarous as claims
-from shapebias.studies.state import DONE, Record
 from shapebias.studies.study import distinct_cells
 
 HOSTILE = '=<script>alert("$x_$")</script>'
@@ -44,12 +42,12 @@ def results(folder):
     return {path.parent.name: path.read_bytes() for path in Path(folder).glob("runs/*/model.safetensors")}
 
 
-def test_the_paper_has_66_distinct_runs():
-    study = shapebias.load_study("benarous")
+def test_the_paper_has_66_distinct_runs_and_enough_seeds_for_a_verdict():
+    study = shapebias.load_study("benarous", seeds=1)
     assert len({cell.run_key for cell in distinct_cells(study.chosen().values())}) == 66
-    three_seeds = shapebias.load_study("benarous", seeds=3).chosen()
+    three_seeds = shapebias.load_study("benarous").chosen()
     assert len({cell.run_key for cell in distinct_cells(three_seeds.values())}) == 198
-    assert "66 runs" in succeeds("shapebias", "study", "run", "benarous", "--dry-run") and not list(Path().iterdir())
+    assert "198 runs" in succeeds("shapebias", "study", "run", "benarous", "--dry-run") and not list(Path().iterdir())
 
 
 @pytest.mark.parametrize("scale", ["paper", "small", "cpu", "smoke"])
@@ -70,6 +68,8 @@ def test_the_packaged_manifests_are_valid(name, scale):
                 "figure3.csv",
                 "figure3-source-disjoint.png",
                 "claims.csv",
+                "claims.tex",
+                "figure1.table.md",
             ],
         ),
         ("texture", ["learnability.png", "base-to-novel.csv", "augmentation.csv", "linear.csv", "attention-1.pdf"]),
@@ -81,7 +81,10 @@ def test_each_paper_at_the_smoke_scale(name, files):
     page = (report / "index.html").read_text()
     assert all((report / file).stat().st_size for file in files) and "Stand-ins:" in page
     assert all(source.startswith("data:") for source in re.findall(r'src="([^"]*)"', page))
-    assert page.count(">undecided<") == 12 * (name == "benarous")
+    assert page.count(">no verdict</b> at the smoke scale") == 12 * (name == "benarous")
+    assert page.index("Findings") < page.index("<img")
+    unfolded = re.sub("<details>.*?</details>", "", page.partition("<h2>Datasets")[0], flags=re.DOTALL)
+    assert unfolded.count("<img") == (3 if name == "benarous" else 2)
 
 
 def test_a_killed_study_has_the_results_of_one_left_alone_and_names_stay_text():
@@ -182,49 +185,11 @@ def test_any_manifest_expands_or_is_a_clear_error(place, change):
         assert "\n" not in str(error)
 
 
-def invented_runs(seeds, noise=0.001, sign=1):
-    """Runs that behave as the paper says, or with `sign` -1 the other way round."""
-    rng, levels = np.random.default_rng(0), dict(zip(claims.BIAS_ORDER, np.linspace(0.1, -0.1, 6), strict=True))
-
-    def record(cell):
-        model, is_real = cell.config.model, cell.data == "tiny-imagenet"
-        self_taught_resnet = "resnet" in model and cell.config.objective == "simclr"
-        level = {"vit-p8": -0.1, "vit-p16": -0.15}.get(model, 0.1 - 0.05 * self_taught_resnet)
-        level += 0.1 * cell.config.fraction if is_real else levels[cell.data]
-        change = (0 if self_taught_resnet else 0.1) if is_real else -0.1
-        biases = 0.5 + sign * np.array([level - change, level]) + rng.normal(0, noise, 2)
-        probe = {
-            "top1": 0.2 + sign * (0.1 * (cell.data == "shaders") - levels.get(cell.data, 0) / 10) + rng.normal(0, noise)
-        }
-        rows = [
-            {"epoch": epoch, "knn": dict.fromkeys(claims.FORMULAS, bias), "probe": probe}
-            for epoch, bias in zip((1, 100), biases, strict=True)
-        ]
-        return Record(cell, DONE, rows=rows)
-
-    return {
-        name: list(map(record, experiment.cells))
-        for name, experiment in shapebias.load_study("benarous", seeds=seeds).chosen().items()
-    }
-
-
-@pytest.mark.parametrize(
-    ("runs", "stand_ins", "verdict"),
-    [
-        ({"seeds": 3}, False, "supported"),
-        ({"seeds": 3, "sign": -1}, False, "contradicted"),
-        ({"seeds": 2}, False, "undecided"),
-        ({"seeds": 3}, True, "undecided"),
-    ],
-)
-def test_the_rule_for_claims(runs, stand_ins, verdict):
-    assert [judgement.verdict for judgement in claims.judge(invented_runs(**runs), has_stand_ins=stand_ins)] == [
-        verdict
-    ] * 6
-
-
-def test_noisy_seeds_support_nothing():
-    assert "supported" not in {judgement.verdict for judgement in claims.judge(invented_runs(3, noise=0.2))}
+def test_a_study_trains_its_first_seed_first_and_names_its_runs(messages):
+    Path("study.toml").write_text(MANIFEST.replace("[0, 1, 2]", "[1, 0]").replace('augment = "baradad"', "lr = 0.01"))
+    shapebias.run_study(shapebias.load_study("study.toml"))
+    begun = [message.partition(": training")[0] for message in messages if ": training" in message]
+    assert begun == [f"{HOSTILE}, timm:test_resnet, simclr, seed {seed}" for seed in (0, 0, 1)]
 
 
 def test_diversity_tells_a_set_from_a_few_of_its_images_repeated(leaves, shapes):

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import shapebias
-from helpers import STIMULUS_NAMES, refuses, succeeds, write_tree
+from helpers import STIMULUS_NAMES, refuses, succeeds, train, write_tree
 from shapebias.measures.people import error_consistency
 from synthgen.stimuli.cues import Cues
 
@@ -112,6 +112,18 @@ def test_a_fitted_head_decides_by_what_its_photographs_taught(folders):
     assert found["protocol"]["head"]["accuracy"] == 1 and "100.0% top-1 on photos" in succeeds("shapebias", *line)
     write_tree("photos", {f"{folders['cat']}/leak{n}.png": Path("few/cat1-dog1.png").read_bytes() for n in range(5)})
     refuses("holds 1 of the stimuli", "shapebias", *line)
+
+
+def test_a_run_logs_the_decisions_of_a_head_as_eval_gives_them(leaves):
+    write_tree("photos", {f"{name}/{seed}.png": coloured(name, seed) for name in COLOURS for seed in range(20)})
+    seen_as = [name[:3] if place < 9 else name[5:-5] for place, name in enumerate(STIMULUS_NAMES)]
+    write_tree("few", {name: coloured(seen_as[place], 99 + place) for place, name in enumerate(STIMULUS_NAMES)})
+    assert "decision_partial" not in train(leaves, "run", stimuli="few", size=16).metrics()[-1]
+    run = train(leaves, "run", stimuli="few", size=16, head_data="photos")
+    logged = run.metrics()[-1]["decision_partial"]
+    assert (logged["shape_correct"], logged["texture_correct"]) == (9, 3)
+    assert logged == shapebias.evaluate(run, stimuli="few", head_data="photos")["decision_partial"]
+    assert logged["categories"]["cat"]["interval"][0] < 1 == logged["categories"]["cat"]["shape_bias"]
 
 
 def test_a_head_on_other_classes_is_refused(few_stimuli, shapes):

@@ -1,7 +1,7 @@
 """Compare models on the same stimuli: paired differences, and whether a ranking depends on the choice of measure."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 from pathlib import Path
@@ -14,8 +14,10 @@ from shapebias.data.stimuli import load_stimuli
 from shapebias.evaluation.config import EvalConfig
 from shapebias.evaluation.evaluate import evaluate_model
 from shapebias.evaluation.evaluation import RESULT_NAME, Evaluation
+from shapebias.evaluation.loading import name_for_job, require_known
 from shapebias.evaluation.result import Result
-from shapebias.evaluation.tables import with_interval
+from shapebias.evaluation.table_files import Line, Quantity, Table, TableFile
+from shapebias.evaluation.tables import INTERVALS
 from shapebias.measures.embedded import EmbeddedStimuli
 from shapebias.measures.knn import RULES
 from shapebias.measures.score import FORMULAS, BiasScore, Difference, paired_difference
@@ -23,9 +25,9 @@ from shapebias.measures.table import MEASURES, Measure, measures_of, metric
 from shapebias.measures.values import to_json
 from shapebias.models.encoder import PIXELS
 from synthgen.support.errors import InputError
-from synthgen.support.files import read_json
+from synthgen.support.files import PathLike, read_json
 from synthgen.support.settings import differences
-from synthgen.support.text import aligned, first_few
+from synthgen.support.text import aligned, first_few, with_interval
 
 SHARED_PROTOCOL = ("size", "found", "k", "names_checksum", "pixels_checksum")
 RANKED_BY = "knn_source_disjoint"
@@ -144,10 +146,14 @@ def _compare_pair(first: Result, second: Result) -> Pair:
     return Pair(first.model, second.model, gaps, len(ours), changed)
 
 
-def typed_comparison(models: Sequence[Any], **settings: Any) -> Comparison:
+def typed_comparison(
+    models: Sequence[Any], *, table: PathLike | None = None, rename: Mapping[str, str] | None = None, **settings: Any
+) -> Comparison:
     if len(models) < 2:
         raise InputError("give two or more models or results to compare")
     config, shelf = EvalConfig.from_dict({"baselines": False} | settings), Shelf()
+    file = TableFile(table, rename, ["compare", list(map(name_for_job, models)), config.changed()])
+    require_known(models, config)
     saved = list(map(_saved, models))
     given = {key.replace("-", "_"): value for key, value in settings.items() if value is not None}
     for result in filter(None, saved):
@@ -157,13 +163,16 @@ def typed_comparison(models: Sequence[Any], **settings: Any) -> Comparison:
         if not all(rule in result.biases and result.biases[rule].outcomes for rule in RULES):
             raise InputError(f"the result of {result.model} is not whole, or has no shape bias: evaluate it on stimuli")
     results.sort(key=lambda result: -(result.biases[RANKED_BY].shape_bias or 0))
-    return Comparison(results, [_compare_pair(first, second) for first, second in combinations(results, 2)])
+    comparison = Comparison(results, [_compare_pair(first, second) for first, second in combinations(results, 2)])
+    file.write(_paper_table(comparison))
+    return comparison
 
 
 def compare(models: Sequence[Any], **settings: Any) -> dict[str, Any]:
     """Compare two or more evaluations, saved results or models. Models are evaluated first, with `settings`.
 
     They are ranked by source-disjoint bias. `survives` says whether no other K, formula or rule changes that ranking.
+    `table` and `rename` are as for `evaluate_all`.
     """
     return typed_comparison(models, **settings).to_json()
 
@@ -172,6 +181,18 @@ def _verdict(gap: Difference) -> str:
     if gap.interval is None:
         return "no interval"
     return "differs" if gap.interval[0] * gap.interval[1] > 0 else "not shown to differ"
+
+
+def _paper_table(comparison: Comparison) -> Table:
+    lines: list[Line] = []
+    for pair in comparison.pairs:
+        gaps = {
+            MEASURES[name].label: Quantity(gap.difference, "+.3f", gap.interval)
+            for name, gap in pair.differences.items()
+        }
+        lines.append({"first": pair.first, "second": pair.second, **gaps})
+    stimuli = comparison.results[0].protocol["stimuli"]
+    return Table(lines, [f"The first's value less the second's, paired by image, on {stimuli}.", INTERVALS])
 
 
 def comparison_table(comparison: Comparison) -> str:

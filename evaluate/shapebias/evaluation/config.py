@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
+from shapebias.data.settings import NO_STIMULI, PROCEDURAL
 from shapebias.models.names import IMAGENET_MEAN, IMAGENET_STD
-from synthgen.source import MAX_IMAGES, MAX_SIZE
+from synthgen.source import MAX_IMAGES, MAX_SIZE, check_device_names
 from synthgen.support.errors import InputError
 from synthgen.support.settings import MAX_SEED, Settings, option
 
@@ -33,9 +34,22 @@ class Measuring(Settings):
         None, "cue-conflict, edges, filled-silhouettes, procedural, none, or a path.  [default: cue-conflict]"
     )
     downstream: str | None = option(None, "A labelled dataset to probe, such as tiny-imagenet.")
+    head_data: str | None = option(None, "Decide by a linear head, fitted on these labelled photographs.")
     probe_images: int | None = option(None, "Use at most this many of each split of a probe's data.", 2, MAX_IMAGES)
     probe_holdout: bool = option(False, "Score on a tenth of its training split, so that a search never sees the rest.")
     aggregate: str = option("mean", "How a category pools its ImageNet classes.", choices=("mean", "sum"))
+
+    def datasets(self) -> dict[str, str]:
+        """Those that are named, by their settings."""
+        return {key: name for key in ("stimuli", "downstream", "head_data") if (name := getattr(self, key))}
+
+    def require_datasets(self) -> None:
+        """So that a misspelt one is refused before any model is loaded."""
+        from synthgen.importing.resolve import require_findable
+
+        for key, name in self.datasets().items():
+            if key != "stimuli" or name not in (PROCEDURAL, NO_STIMULI):
+                require_findable(name)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,10 +95,13 @@ class ModelConfig(Weights):
     )
     device: str = option("auto", "cpu, cuda, cuda:1 or mps.")
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_device_names(self.device)
+
 
 @dataclass(frozen=True, kw_only=True)
 class EvalConfig(ModelConfig, Measuring):
-    head_data: str | None = option(None, "Decide by a linear head, fitted on these labelled photographs.")
     k: int = option(5, "Neighbours that vote.", 1, 50)
     baselines: bool = option(True, "Also score random embeddings, raw pixels and the untrained architecture.")
 

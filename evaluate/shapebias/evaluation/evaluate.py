@@ -1,7 +1,7 @@
 """Evaluate models: every measure, its baselines and its protocol."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import zip_longest
@@ -18,8 +18,10 @@ from shapebias.evaluation.embeddings import load_embeddings
 from shapebias.evaluation.evaluation import Evaluation, job_of, saved_result
 from shapebias.evaluation.heads import Heads
 from shapebias.evaluation.instruments import probe_instrument, stimuli_instrument
-from shapebias.evaluation.loading import encoder_for
+from shapebias.evaluation.loading import encoder_for, name_for_job, require_known
 from shapebias.evaluation.result import EncoderFacts, Result, Scoring
+from shapebias.evaluation.table_files import TableFile
+from shapebias.evaluation.tables import paper_table
 from shapebias.measures.decision import asked_labels
 from shapebias.measures.embedded import EmbeddedStimuli
 from shapebias.measures.table import apply_measures
@@ -27,7 +29,7 @@ from shapebias.models.encoder import PIXELS, Encoder
 from shapebias.models.names import WEIGHT_ENDINGS
 from synthgen.support.errors import InputError
 from synthgen.support.files import PathLike
-from synthgen.support.outputs import EVALUATION, EVALUATIONS, write_output
+from synthgen.support.outputs import EVALUATION, EVALUATIONS, write_plot
 from synthgen.support.progress import log
 
 OF_A_MODEL = ("downstream", "layer", "epoch", "checkpoint", "mean", "std", "classes", "prompts", "head_data")
@@ -137,8 +139,20 @@ def _folders(out: PathLike | None, count: int) -> list[Path]:
     return [Path(out, f"model-{number}") for number in range(1, count + 1)]
 
 
-def typed_results(models: Sequence[Any], out: PathLike | None = None, **settings: Any) -> list[Result]:
-    configs, shelf = EvalConfig.from_dict(settings).for_each_set(), Shelf()
+def typed_results(
+    models: Sequence[Any],
+    out: PathLike | None = None,
+    *,
+    table: PathLike | None = None,
+    rename: Mapping[str, str] | None = None,
+    **settings: Any,
+) -> list[Result]:
+    config, shelf = EvalConfig.from_dict(settings), Shelf()
+    configs = config.for_each_set()
+    file = TableFile(table, rename, ["eval", list(map(name_for_job, models)), config.changed()])
+    require_known(models, config)
+    for of_set in configs:
+        of_set.require_datasets()
     folders, results = _folders(out, len(models) * len(configs)), list[Result]()
     for model in models:
         own = folders[len(results) : len(results) + len(configs)]
@@ -148,10 +162,14 @@ def typed_results(models: Sequence[Any], out: PathLike | None = None, **settings
         from shapebias.evaluation.plots import draw_categories
 
         alike = [result for result in classifiers if result.protocol["stimuli"] == classifiers[0].protocol["stimuli"]]
-        write_output(None, Path(out, "categories.png"), list(map(job_of, results)), partial(draw_categories, alike))
+        write_plot(None, Path(out, "categories.png"), list(map(job_of, results)), partial(draw_categories, alike))
+    file.write(paper_table(results, len(configs)))
     return results
 
 
 def evaluate_all(models: Sequence[Any], out: PathLike | None = None, **settings: Any) -> list[dict[str, Any]]:
-    """The result of each model on each set. `out` saves them: several in numbered folders, beside one plot."""
+    """The result of each model on each set. `out` saves them: several in numbered folders, beside one plot.
+
+    `table` is a .csv, .tex or .md file for a paper, in which `rename` gives models other names.
+    """
     return [result.to_json() for result in typed_results(models, out, **settings)]

@@ -84,17 +84,17 @@ class Evaluation:
         writers: dict[str, Callable[[Path], None]] = {RESULT_NAME: partial(write_json, value=self.result)}
         if self.embedded:
             writers["images.csv"] = partial(write_csv, rows=self.per_image())
-        if "decision" in self.typed.scores:
-            writers["categories.png"] = partial(draw_categories, [self.typed])
-        if self.stimuli and self.embedded:
-            if self.embedded.neighbours:
-                writers["neighbours.png"] = partial(draw_neighbours, self.stimuli, self.embedded.neighbours)
-            if self.typed.model != PIXELS.name:
-                writers["embeddings.npz"] = partial(save_embeddings, self.embedded.embeddings, self.stimuli)
+        if self.stimuli and self.embedded and self.typed.model != PIXELS.name:
+            writers["embeddings.npz"] = partial(save_embeddings, self.embedded.embeddings, self.stimuli)
+        for ending in ("png", "pdf"):
+            if "decision" in self.typed.scores:
+                writers[f"categories.{ending}"] = partial(draw_categories, [self.typed])
+            if self.stimuli and self.embedded and self.embedded.neighbours:
+                writers[f"neighbours.{ending}"] = partial(draw_neighbours, self.stimuli, self.embedded.neighbours)
         return writers
 
     def save(self, folder: PathLike) -> Path:
-        """Write result.json, images.csv, embeddings.npz, categories.png and neighbours.png, where each applies.
+        """Write result.json, images.csv, embeddings.npz, and the plots, where each applies.
 
         A folder that holds this same result gets the files that it lacks. No file is replaced.
         """

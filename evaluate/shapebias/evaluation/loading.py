@@ -2,6 +2,7 @@
 
 import copy
 import os
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -18,18 +19,35 @@ from synthgen.support.files import read_lines
 ASSUMED = {IMAGENET_CLASSES: IMAGENET, len(categories()): CATEGORIES}  # by a checkpoint's number of outputs
 
 
+def _require_known(text: str) -> None:
+    prefix, colon, _ = text.partition(":")
+    if text == PIXELS.name or (colon and prefix in SOURCES) or Path(text).exists():
+        return
+    if text in OWN_MODELS:
+        raise InputError(f"{text} has no weights: give --checkpoint, or name a source, as in timm:resnet50")
+    prefixes = ", ".join(f"{prefix}:NAME" for prefix in SOURCES)
+    raise InputError(f"{text} does not exist: give a run folder, {prefixes}, pixels, or an .npz of embeddings")
+
+
+def require_known(models: Iterable[Any], config: ModelConfig) -> None:
+    """So that a misspelt model is refused before the others are measured."""
+    for model in models:
+        if isinstance(model, str | os.PathLike) and not config.checkpoint:
+            _require_known(os.fspath(model))
+
+
+def name_for_job(model: Any) -> str:
+    return os.fspath(model) if isinstance(model, str | os.PathLike) else str(getattr(model, "name", type(model)))
+
+
 def _named(text: str) -> Encoder | Run:
+    _require_known(text)
     if text == PIXELS.name:
         return PIXELS
     if adapter := adapter_of(text):
         return _identified(replace(adapter(text.partition(":")[2]), name=text))
     if text.endswith(WEIGHT_ENDINGS) and Path(text).is_file():
         raise InputError(f"name the architecture of {text}, as in: torchvision:resnet50 --checkpoint {text}")
-    if text in OWN_MODELS and not Path(text).exists():
-        raise InputError(f"{text} has no weights: give --checkpoint, or name a source, as in timm:resnet50")
-    if not Path(text).exists():
-        prefixes = ", ".join(f"{prefix}:NAME" for prefix in SOURCES)
-        raise InputError(f"{text} does not exist: give a run folder, {prefixes}, pixels, or an .npz of embeddings")
     return Run(text)
 
 

@@ -8,11 +8,11 @@ import numpy as np
 
 from shapebias.data.suppressed import HEADLINES, PUBLISHED_SIZE
 from shapebias.evaluation.reliance import Reliance
-from shapebias.evaluation.tables import with_interval
-from synthgen.support.figures import colour_of, figure_at
+from synthgen.support.figures import canvas_at
 from synthgen.support.files import PathLike
-from synthgen.support.outputs import write_output
-from synthgen.support.text import aligned
+from synthgen.support.looks import Look
+from synthgen.support.outputs import write_plot
+from synthgen.support.text import aligned, with_interval
 
 AXES = {
     "shape": "cells along a side, shuffled",
@@ -55,20 +55,21 @@ def reliance_table(results: Sequence[Reliance]) -> str:
 
 
 def _draw(results: Sequence[Reliance], path: PathLike) -> None:
-    with figure_at(path, width=9, height=3.2 + 0.2 * len(results)) as figure:
-        panels = figure.subplots(1, len(AXES), sharey=True)
+    with canvas_at(path, width=8.5, height=3, print_height=4.4) as canvas:
+        panels = canvas.panels(len(AXES), sharey=True)
         for axes, (feature, label) in zip(panels, AXES.items(), strict=True):
             axes.axhline(0, color="0.8", lw=1)
-            lines = []
+            entries = []
             for place, result in enumerate(results):
                 levels = [UNSUPPRESSED[feature], *(point.level for point in result.curves[feature])]
                 values = np.array([1, *(point.rescaled for point in result.curves[feature])], float)
-                lines += axes.plot(levels, values, "os^vPX"[place % 6] + "-", color=colour_of(place))
-            axes.set(title=f"Without {feature}", xlabel=label, xticks=levels)
-        panels[0].set_ylabel("accuracy (chance 0, originals 1)")
-        figure.legend(lines, [result.model for result in results], loc="outside lower center", ncols=2)
+                (line,) = axes.plot(levels, values, **Look.numbered(place).line)
+                entries.append((result.model, line))
+            axes.set(xlabel=f"without {feature}:\n{label}", xticks=levels)
+        canvas.figure.supylabel("accuracy (chance 0, originals 1)", fontsize="medium")
+        canvas.legend(entries)
 
 
 def save_curves(results: Sequence[Reliance], out: PathLike | None) -> Path:
     job = ["reliance", [(result.model, result.protocol) for result in results]]
-    return write_output(out, "reliance.png", job, partial(_draw, results))
+    return write_plot(out, "reliance.png", job, partial(_draw, results))

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shapebias.measures.errors import NoScoreError
-from shapebias.measures.score import BiasScore, Outcomes, ratio, score
+from shapebias.measures.score import BiasScore, Outcomes, interval, ratio, score
 from synthgen.importing.cue_table import plain_label
 from synthgen.stimuli.cues import Cues
 from synthgen.support.files import read_toml
@@ -66,6 +66,7 @@ class CategoryScore:
     shape_correct: int
     texture_correct: int
     human_shape_bias: float | None
+    interval: list[float] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -103,12 +104,14 @@ def decision_score(decisions: np.ndarray, cues: Cues) -> DecisionScore:
     people_had_them = set(cues.labels) <= categories().keys()
     for label in np.unique(cues.shapes):
         name = cues.shape_classes[label]
-        shape, texture = outcomes.right[:, cues.shapes == label].sum(1).tolist()
+        own = cues.shapes == label
+        shape, texture = outcomes.right[:, own].sum(1).tolist()
         by_category[name] = CategoryScore(
             shape_bias=ratio(shape, shape + texture),
             shape_correct=shape,
             texture_correct=texture,
             human_shape_bias=human_bias(name) if people_had_them else None,
+            interval=interval(Outcomes.of(outcomes.right[:, own], cues.select(own))),
         )
     return DecisionScore(
         **vars(overall),

@@ -26,6 +26,12 @@ class Prominence(IntEnum):
     HEADLINE = 2  # in progress lines, curves and TensorBoard
 
 
+def _found_at(key: str, scores: Any) -> Any:
+    for part in key.split("."):
+        scores = scores.get(part) if isinstance(scores, Mapping) else getattr(scores, part, None)
+    return scores
+
+
 @dataclass(frozen=True)
 class Metric:
     """One number. Its key is its measure's name, and then the field if the measure gives several."""
@@ -35,13 +41,14 @@ class Metric:
     format: str = ".3f"
     prominence: Prominence = Prominence.HEADLINE
     panel: str = ""  # metrics with the same panel share an axis of a run's curves
+    interval_key: str = ""
 
     def value(self, scores: Mapping[str, Any]) -> Any:
         """From typed scores, or from their JSON. None where it was not measured."""
-        found: Any = scores
-        for part in self.key.split("."):
-            found = found.get(part) if isinstance(found, Mapping) else getattr(found, part, None)
-        return found
+        return _found_at(self.key, scores)
+
+    def interval(self, scores: Mapping[str, Any]) -> Sequence[float] | None:
+        return _found_at(self.interval_key, scores)
 
     def series(self, rows: Sequence[Mapping[str, Any]]) -> dict[int, Any]:
         return {row["epoch"]: value for row in rows if (value := self.value(row)) is not None}
@@ -89,7 +96,7 @@ def _knn(name: str, label: str, short: str) -> Measure:
         return found.neighbours[name].score() if found.neighbours else None
 
     metrics = [
-        Metric(f"{name}.shape_bias", f"{short} bias", panel=BIAS),
+        Metric(f"{name}.shape_bias", f"{short} bias", panel=BIAS, interval_key=f"{name}.interval"),
         Metric(f"{name}.shape_bias_union", f"{short} bias (union)", prominence=Prominence.TABLE),
         Metric(f"{name}.shape_correct", f"{short} shape votes", "d", Prominence.CSV),
         Metric(f"{name}.texture_correct", f"{short} texture votes", "d", Prominence.CSV),
@@ -105,7 +112,7 @@ def _decision(name: str, returns: type, note: str = "") -> Measure:
     metrics = [
         Metric(f"{name}.shape_match", f"shape match{suffix}", prominence=Prominence.TABLE),
         Metric(f"{name}.texture_match", f"texture match{suffix}", prominence=Prominence.TABLE),
-        Metric(f"{name}.shape_bias", f"decision bias{suffix}", panel=DECISION_BIAS),
+        Metric(f"{name}.shape_bias", f"decision bias{suffix}", panel=DECISION_BIAS, interval_key=f"{name}.interval"),
     ]
     return Measure(name, f"decision, {note}" if note else "decision", EmbeddedStimuli, score, metrics, returns)
 
@@ -127,10 +134,19 @@ _PROBE_METRICS = [
     Metric("probe.converged_top1", "converged probe", panel=ACCURACY),
     Metric("probe.knn_top1", "K-NN accuracy", panel=ACCURACY),
 ]
-_ACCURACY_METRICS = [Metric("accuracy.accuracy", "accuracy on the stimuli", panel=ACCURACY)]
+_ACCURACY_METRICS = [
+    Metric("accuracy.accuracy", "accuracy on the stimuli", panel=ACCURACY, interval_key="accuracy.interval")
+]
 _PEOPLE_METRICS = [
-    Metric("people.error_consistency", "error consistency", prominence=Prominence.TABLE),
-    Metric("people.accuracy", "accuracy on what people saw", prominence=Prominence.CSV),
+    Metric(
+        "people.error_consistency", "error consistency", prominence=Prominence.TABLE, interval_key="people.interval"
+    ),
+    Metric(
+        "people.accuracy",
+        "accuracy on what people saw",
+        prominence=Prominence.CSV,
+        interval_key="people.accuracy_interval",
+    ),
 ]
 _BUILT_IN = [
     _validation("val_accuracy", "validation accuracy", lambda found: found.accuracy),

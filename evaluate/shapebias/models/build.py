@@ -20,6 +20,8 @@ from synthgen.support.text import first_line
 
 LOCAL_PREFIX, HUB_PREFIX = "local-dir:", "hf-hub:"
 OWN_PREFIX = "shapebias/"  # no name of timm's has it
+PAPERS_VIT: dict[str, Any] = {"embed_dim": 512, "depth": 7, "num_heads": 8}
+MINI_VIT: dict[str, Any] = {"embed_dim": 128, "depth": 3, "num_heads": 4, "mlp_ratio": 2.0, "global_pool": "avg"}
 
 
 @contextmanager
@@ -91,8 +93,8 @@ class Architecture:
                 raise InputError(
                     f"{model} cuts an image into {grid} x {grid} patches: give a --size that {grid} divides"
                 )
-            shape = {"embed_dim": 512, "depth": 7, "num_heads": 8, "img_size": size, "patch_size": size // grid}
-            return cls("vit_base_patch16_224", shape)
+            body = MINI_VIT if model == "vit-mini" else PAPERS_VIT
+            return cls("vit_base_patch16_224", body | {"img_size": size, "patch_size": size // grid})
         source, arguments, config = timm_description(model)
         if source.partition(".")[0] in timm.list_models(module="resnet"):
             arguments = arguments | {"zero_init_last": False}  # as in torchvision; it doubles the untrained bias

@@ -7,7 +7,7 @@ from synthgen.support.files import digest_of, sha256_once
 
 DEFAULT_MODEL = "resnet18"
 RESNETS = ("resnet18", "resnet50")
-VIT_GRIDS = {"vit-p8": 8, "vit-p16": 16}  # patches along a side, not the size of a patch
+VIT_GRIDS = {"vit-p8": 8, "vit-p16": 16, "vit-mini": 8}  # patches along a side, not the size of a patch
 SMALL_NETWORKS = ("convnet", "alexnet")  # timm has neither
 OWN_MODELS = (*RESNETS, *VIT_GRIDS, *SMALL_NETWORKS)
 TIMM_PREFIX = "timm:"

@@ -26,5 +26,6 @@ def inspect(config: TrainConfig, data: str, device: str, pictures: Sequence[Path
         start = start_of(config, MAX_SIZE)
         model, weights = start.model, {"checkpoint": config.init, "mean": start.mean, "std": start.std}
     maps = attend(model, data, **weights, count=config.images or DEFAULT_IMAGES, size=config.size, device=device)
-    draw_attention(maps, *pictures)
+    for path in pictures:
+        draw_attention(maps, path)
     return maps.summary()

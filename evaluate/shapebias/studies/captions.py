@@ -7,8 +7,8 @@ from shapebias.studies.study import Experiment, Study
 
 
 def stand_ins(study: Study, experiment: Experiment) -> list[str]:
-    used = {
-        name for cell in experiment.cells for name in (cell.data, cell.monitoring.stimuli, cell.monitoring.downstream)
+    used: set[str | None] = {
+        name for cell in experiment.cells for name in (cell.data, *cell.monitoring.datasets().values())
     }
     used |= {spec.table.get("source") for name, spec in study.datasets.items() if name in used}
     headings = [spec.heading for name, spec in study.datasets.items() if name in used]
@@ -35,10 +35,13 @@ def caption(study: Study, experiment: Experiment, records: Sequence[Record]) -> 
         for probe in _each(records, "probe")
     }
     partial = {f"{', '.join(found['covered'])} ({found['n']} stimuli)" for found in _each(records, "decision_partial")}
+    fitted_on = [found["head"] for found in _each(records, "stimuli") if "head" in found]
+    heads = {f"{head['images']:,} images of {head['dataset']}" for head in fitted_on}
     models = dict.fromkeys(str(record.cell.config.model or record.cell.config.init) for record in records)
     parts = {
         "Stimuli": list(stimuli_of(records).values()),
         "Probe": sorted(probes),
+        "Decisions by a head on": sorted(heads),
         "Decisions among": sorted(partial),
         "Models": [", ".join(models)],
         "STAND-INS": stand_ins(study, experiment),

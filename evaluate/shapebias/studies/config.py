@@ -3,9 +3,14 @@
 from dataclasses import dataclass
 
 from shapebias.training.config import MAX_EPOCHS, MAX_STEPS, TrainConfig
-from synthgen.source import MAX_IMAGES, MAX_SIZE
+from synthgen.source import MAX_IMAGES, MAX_SIZE, check_device_names
 from synthgen.support.errors import InputError
 from synthgen.support.settings import MAX_SEED, Settings, option
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sharing(Settings):
+    together: int | None = option(None, "Small runs that share a device at once.  [default: 4 on CUDA, else 1]", 1, 64)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,6 +54,7 @@ class DiversityConfig(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        check_device_names(self.device)
         for fraction in self.fraction_list:
             TrainConfig(model=self.model, fraction=fraction)
 

@@ -8,7 +8,6 @@ import numpy as np
 
 from shapebias.data.images import SizedImages, is_enlarged, open_sized
 from shapebias.evaluation.loading import load_encoder
-from shapebias.evaluation.tables import with_interval
 from shapebias.measures.knn import RULES
 from shapebias.measures.spread import frechet_distance, precision_and_recall, vendi_score
 from shapebias.measures.table import SPREAD, metric
@@ -18,9 +17,10 @@ from shapebias.studies.manifest import expand
 from shapebias.studies.state import Snapshot, failure_lines
 from synthgen.support.errors import InputError
 from synthgen.support.files import PathLike, write_json
-from synthgen.support.outputs import STUDY, write_output
+from synthgen.support.looks import Look
+from synthgen.support.outputs import STUDY, write_output, write_plot
 from synthgen.support.progress import log
-from synthgen.support.text import aligned, slug
+from synthgen.support.text import aligned, slug, with_interval
 
 DINOV2 = "timm:vit_small_patch14_dinov2.lvd142m"
 LARGEST_FEATURE_SIZE = 224
@@ -63,20 +63,20 @@ def _spread(data: str, config: DiversityConfig) -> dict[str, Any]:
 
 
 def _draw(result: dict[str, Any], path: Path) -> None:
-    from synthgen.support.figures import figure_at
+    from synthgen.support.figures import canvas_at
 
-    with figure_at(path, width=6.4, height=4.2) as figure:
-        axes = figure.subplots()
-        for rule, name in SLOPES.items():
-            trend, ends = result[rule], np.array([0, 1])
+    with canvas_at(path, width=5, height=3.8, print_height=2.2) as canvas:
+        (axes,), entries = canvas.panels(), []
+        for place, (rule, name) in enumerate(SLOPES.items()):
+            trend, ends, look = result[rule], np.array([0, 1]), Look.numbered(place)
             xs, ys = np.array(trend["points"]).T
-            (dots,) = axes.plot(
-                xs, ys, "o", label=f"{name}: slope {with_interval(trend['slope'], trend['interval'], '+.3f')}"
-            )
-            axes.plot(ends, ys.mean() + trend["slope"] * (ends - xs.mean()), color=dots.get_color(), lw=1)
+            slope = with_interval(trend["slope"], trend["interval"], "+.3f")
+            (points,) = axes.plot(xs, ys, **look.points)
+            entries.append((f"{name}: slope {slope}", points))
+            axes.plot(ends, ys.mean() + trend["slope"] * (ends - xs.mean()), **look.bare_line)
         axes.set(xlabel="share of the data", ylabel="converged shape bias, S / (S + T)")
-        axes.set_title(f"{result['model']} on {Path(result['data']).name}, measured on {result['stimuli']}")
-        figure.legend(loc="outside lower center")
+        canvas.title(f"{result['model']}, measured on {result['stimuli']}")
+        canvas.legend(entries, Path(result["data"]).name)
 
 
 def _slopes(data: str, config: DiversityConfig, out: Path) -> dict[str, Any]:
@@ -120,7 +120,7 @@ def diversity(data: PathLike, out: PathLike | None = None, **settings: Any) -> d
     if config.slope:
         result |= _slopes(data, config, folder)
         job = ["diversity", data, config.to_dict() | {"device": None}]
-        result["plot"] = str(write_output(None, folder / "diversity.png", job, partial(_draw, result)))
+        result["plot"] = str(write_plot(None, folder / "diversity.png", job, partial(_draw, result)))
         write_output(None, folder / "diversity.json", job, partial(write_json, value=result))
     return result
 

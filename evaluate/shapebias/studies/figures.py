@@ -1,12 +1,12 @@
 """An experiment's figures: a line for each group of runs, with a band from its lowest to its highest member."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from statistics import fmean
 from textwrap import fill
-from typing import Any
+from typing import Any, NamedTuple
 
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
@@ -14,17 +14,42 @@ from shapebias.measures.table import metric
 from shapebias.models.names import family_of
 from shapebias.studies.state import DONE, Record
 from shapebias.studies.study import Experiment
-from synthgen.support.figures import colour_of, figure_at
+from synthgen.support.figures import Canvas, canvas_at
+from synthgen.support.looks import Look
 
-BIAS, PROBE = "knn.shape_bias", "probe.top1"
-# The ending of each figure's name, with its bias and the probe that is drawn beside it.
-VARIANTS = {
-    "": (BIAS, PROBE),
-    "-source-disjoint": ("knn_source_disjoint.shape_bias", "probe.converged_top1"),
-    "-union": ("knn.shape_bias_union", None),
-}
+BIAS, PROBE, CONVERGED_PROBE = "knn.shape_bias", "probe.top1", "probe.converged_top1"
+MOST_MARKERS = 12
 
 Points = Callable[[Record], dict[Any, Any]]
+
+
+class Variant(NamedTuple):
+    ending: str  # of the file's name
+    title: str
+    bias: str
+    probe: str | None = None  # drawn beside it
+
+
+VARIANTS = (
+    Variant("", "The paper's K-NN bias", BIAS, CONVERGED_PROBE),
+    Variant("-source-disjoint", "Source-disjoint bias", "knn_source_disjoint.shape_bias", CONVERGED_PROBE),
+    Variant("-decision", "Decision bias", "decision.shape_bias"),
+    Variant("-partial-decision", "Decision bias, on some categories", "decision_partial.shape_bias"),
+    Variant("-union", "The union formula, and the paper's 2-epoch probe", "knn.shape_bias_union", PROBE),
+)
+
+
+class Picture(NamedTuple):
+    title: str
+    path: Path  # of the PNG. The PDF lies beside it
+
+
+class Group(NamedTuple):
+    data: str
+    settings: str  # those that tell it from others on the same data
+
+
+Groups = dict[Group, list[Record]]
 
 
 def _members(group: Sequence[Record], points: Points) -> dict[float, list[float]]:
@@ -41,14 +66,21 @@ def _members(group: Sequence[Record], points: Points) -> dict[float, list[float]
     return {x: [fmean(ys) for ys in values[x].values()] for x in sorted(values)}
 
 
-def _draw_bands(axes: Any, groups: dict[str, list[Record]], points: Points) -> None:
-    for place, (name, group) in enumerate(groups.items()):
-        if members := _members(group, points):
-            xs, ys, colour = list(members), list(members.values()), colour_of(place)
-            axes.plot(xs, list(map(fmean, ys)), "o-" if len(xs) < 25 else "-", color=colour, label=fill(name, 46))
-            axes.fill_between(xs, list(map(min, ys)), list(map(max, ys)), color=colour, alpha=0.15, lw=0)
-    if not axes.lines:
+def _draw_bands(axes: Any, groups: Groups, looks: Mapping[Group, Look], points: Points) -> dict[Group, Any]:
+    lines = {}
+    for group, records in groups.items():
+        members, look = _members(records, points), looks[group]
+        xs, ys = list(members), list(members.values())
+        (lines[group],) = axes.plot(xs, list(map(fmean, ys)), markevery=1 + len(xs) // MOST_MARKERS, **look.line)
+        axes.fill_between(xs, list(map(min, ys)), list(map(max, ys)), color=look.colour, alpha=0.12, lw=0)
+    if not any(len(line.get_xdata()) for line in lines.values()):
         axes.text(0.5, 0.5, "no results yet", ha="center", transform=axes.transAxes)
+    return lines
+
+
+def _by_share(axes: Any, ylabel: str) -> None:
+    axes.set(xlabel="share of the training data", ylabel=fill(ylabel, 28), xlim=(0, 1.03))
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
 
 
 @dataclass(frozen=True)
@@ -56,103 +88,127 @@ class Figures:
     experiment: Experiment
     records: list[Record]
     labels: dict[str, str]  # of the datasets
+    looks: dict[str, Look]  # of the datasets
     baselines: dict[str, Any]
     caption: str
+    stand_ins: list[str]
 
-    def label(self, record: Record, besides: Sequence[str]) -> str:
+    def _settings(self, record: Record, besides: Sequence[str]) -> str:
         axes = [axis for axis in self.experiment.axes if axis not in ("seed", "fold", "data", *besides)]
-        settings = [f"{axis} {record.cell.value(axis)}" for axis in axes]
-        return ", ".join(settings if "data" in besides else [self.labels[record.cell.data], *settings])
+        return ", ".join(f"{axis} {record.cell.value(axis)}" for axis in axes)
 
-    def _family_label(self, record: Record) -> str:
-        besides = ["model", "objective"] if "data" in self.experiment.axes else ["model", "objective", "data"]
-        config = record.cell.config
-        return ", ".join(filter(None, [family_of(str(config.model)), config.objective, self.label(record, besides)]))
+    def _family(self, record: Record) -> str:
+        config, others = record.cell.config, self._settings(record, ["model", "objective"])
+        return ", ".join(filter(None, [family_of(str(config.model)), config.objective, others]))
 
-    def _grouped(
-        self, name_of: Callable[[Record], str], records: Sequence[Record] | None = None
-    ) -> dict[str, list[Record]]:
-        groups: dict[str, list[Record]] = {}
-        for record in self.records if records is None else records:
-            groups.setdefault(name_of(record), []).append(record)
+    def _grouped(self, settings_of: Callable[[Record], str]) -> Groups:
+        groups: Groups = {}
+        for record in self.records:
+            groups.setdefault(Group(record.cell.data, settings_of(record)), []).append(record)
         return groups
 
-    def _draw_baselines(self, axes: Any, key: str) -> None:
+    def _looks_of(self, groups: Groups, *, by_data: bool) -> dict[Group, Look]:
+        """Colours tell datasets apart. Where a panel has only one, they are free for its settings."""
+        settings = list(dict.fromkeys(group.settings for group in groups))
+        if len(settings) == 1:
+            return {group: self.looks[group.data] for group in groups}
+        if by_data:
+            return {group: self.looks[group.data]._replace(pattern=settings.index(group.settings)) for group in groups}
+        return {group: Look.numbered(-1 - settings.index(group.settings)) for group in groups}
+
+    def _draw_baselines(self, axes: Any, key: str) -> Iterator[tuple[str, Any]]:
         for (name, scores), style in zip(self.baselines.items(), (":", "--"), strict=False):
             if (value := metric(key).value(scores)) is not None:
-                axes.axhline(value, color="0.45", lw=0.9, ls=style, label=f"baseline: {name}")
+                yield f"baseline: {name}", axes.axhline(value, color="0.55", lw=0.8, ls=style, zorder=1)
 
-    def _finish(self, figure: Any, first: Any) -> None:
-        figure.suptitle(fill(self.experiment.heading.title, 90), fontsize=11)
-        figure.supxlabel(fill(self.caption, round(figure.get_figwidth() * 17)), fontsize=7, color="0.3")
-        if first.get_legend_handles_labels()[0]:
-            figure.legend(*first.get_legend_handles_labels(), loc="outside right center")
+    def _finish(self, canvas: Canvas, entries: Sequence[tuple[str, Any]], heading: str = "") -> None:
+        if canvas.for_print and self.stand_ins:  # it has no footer to name them
+            heading = f"{heading} (stand-ins: {'; '.join(self.stand_ins)})".strip()
+        canvas.legend(entries, heading)
+        canvas.title(self.experiment.heading.title)
+        canvas.footer(self.caption)
 
-    def _bias_groups(self) -> dict[str, list[Record]]:
+    def _finish_with_datasets(self, canvas: Canvas, lines: Mapping[Group, Any], more: list[tuple[str, Any]]) -> None:
+        if len({group.data for group in lines}) == 1 < len(lines):
+            entries = [(group.settings, line) for group, line in lines.items()]
+            self._finish(canvas, entries + more, self.labels[next(iter(lines)).data])
+        else:
+            names = (", ".join(filter(None, [self.labels[group.data], group.settings])) for group in lines)
+            self._finish(canvas, [*zip(names, lines.values(), strict=True), *more])
+
+    def _bias_groups(self) -> Groups:
         kind = self.experiment.heading.figure
         if kind == "families":
-            return self._grouped(self._family_label)
-        if kind == "fractions":
-            return self._grouped(partial(self.label, besides=["model", "fraction"]))
-        groups = self._grouped(partial(self.label, besides=["model"]))
-        # As in the paper, colours follow the order of converged bias.
-        order = sorted(groups, key=lambda name: -fmean(record.converged(BIAS) or 0 for record in groups[name]))
-        return {name: groups[name] for name in order}
+            return self._grouped(self._family)
+        return self._grouped(
+            partial(self._settings, besides=["model", "fraction"] if kind == "fractions" else ["model"])
+        )
 
-    def _bias_figure(self, paths: list[Path], bias: str, probe: str | None) -> None:
-        kind, groups, keys = self.experiment.heading.figure, self._bias_groups(), [bias]
-        if probe and kind == "curves" and any(record.series(probe) for record in self.records):
-            keys.append(probe)
-        with figure_at(*paths, width=3.2 + 4.2 * len(keys), height=4) as figure:
-            row = figure.subplots(1, len(keys), squeeze=False)[0]
-            for axes, key in zip(row, keys, strict=True):
+    def _has(self, key: str | None) -> bool:
+        return bool(key) and any(record.series(str(key)) for record in self.records)
+
+    def _bias_figure(self, variant: Variant, path: Path) -> None:
+        kind, groups, bias = self.experiment.heading.figure, self._bias_groups(), variant.bias
+        looks = self._looks_of(groups, by_data=len({group.data for group in groups}) > 1)
+        keys = [bias, str(variant.probe)] if kind != "fractions" and self._has(variant.probe) else [bias]
+        with canvas_at(path, width=0.6 + 4.2 * len(keys), height=3.5, print_height=1.9 * len(keys)) as canvas:
+            panels = canvas.panels(len(keys))
+            for axes, key in zip(panels, keys, strict=True):
                 if kind == "fractions":
-                    _draw_bands(axes, groups, lambda record: {record.cell.config.fraction: record.converged(bias)})
-                    axes.set(
-                        xlabel="share of the training data", ylabel=f"converged {metric(key).label}", xlim=(0, 1.03)
+                    lines = _draw_bands(
+                        axes, groups, looks, lambda run: {run.cell.config.fraction: run.converged(bias)}
                     )
-                    axes.xaxis.set_major_formatter(PercentFormatter(1))
+                    _by_share(axes, f"converged {metric(key).label}")
                 else:
-                    _draw_bands(axes, groups, partial(Record.series, key=key))
+                    lines = _draw_bands(axes, groups, looks, partial(Record.series, key=key))
                     axes.set(xlabel="epoch (0 is untrained)", ylabel=metric(key).label)
                     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-            self._draw_baselines(row[0], bias)
-            self._finish(figure, row[0])
+            self._finish_with_datasets(canvas, lines, list(self._draw_baselines(panels[0], bias)))
 
-    def _learnability(self, paths: list[Path]) -> None:
-        by_data = self._grouped(lambda record: self.labels[record.cell.data])
-        with figure_at(*paths, width=2.6 + 3.6 * len(by_data), height=3.8) as figure:
-            row = figure.subplots(1, len(by_data), squeeze=False)[0]
-            for axes, (title, records) in zip(row, by_data.items(), strict=True):
-                groups = self._grouped(lambda record: self.label(record, ["data", "fraction"]), records)
-                _draw_bands(axes, groups, lambda record: {record.cell.config.fraction: record.final("val_accuracy")})
-                axes.set(
-                    title=fill(title, 40),
-                    xlabel="share of the training split",
-                    ylabel="validation accuracy",
-                    xlim=(0, 1.03),
-                    ylim=(0, 1.02),
-                )
-                axes.xaxis.set_major_formatter(PercentFormatter(1))
-            self._finish(figure, max(row, key=lambda axes: len(axes.lines)))
+    def _learnability(self, path: Path) -> None:
+        groups = self._grouped(partial(self._settings, besides=["fraction"]))
+        datasets, looks = list(dict.fromkeys(group.data for group in groups)), self._looks_of(groups, by_data=False)
+        with canvas_at(path, width=0.6 + 3.4 * len(datasets), height=3.3, print_height=1.7 * len(datasets)) as canvas:
+            entries: dict[str, Any] = {}
+            for axes, data in zip(canvas.panels(len(datasets)), datasets, strict=True):
+                own = {group: records for group, records in groups.items() if group.data == data}
+                lines = _draw_bands(axes, own, looks, lambda run: {run.cell.config.fraction: run.final("val_accuracy")})
+                entries |= {group.settings or self.labels[data]: line for group, line in lines.items()}
+                axes.set(title=fill(self.labels[data], 40), ylim=(0, 1.02))
+                _by_share(axes, "validation accuracy")
+            self._finish(canvas, list(entries.items()))
 
-    def draw(self, folder: Path, stem: str) -> Iterator[Path]:
-        """Write each figure as PNG and PDF, and yield the PNG's path."""
+    def correlated(self) -> dict[str, list[tuple[float, float]]]:
+        """Each dataset's runs, as their converged bias and probe. It takes curves of two datasets or more."""
+        points: dict[str, list[tuple[float, float]]] = {}
+        for record in self.records:
+            bias, probe = record.converged(BIAS), record.final(CONVERGED_PROBE)
+            if bias is not None and probe is not None:
+                points.setdefault(record.cell.data, []).append((bias, probe))
+        return points if len(points) > 1 and self.experiment.heading.figure == "curves" else {}
+
+    def _correlation(self, path: Path) -> None:
+        with canvas_at(path, width=4.8, height=3.5, print_height=2.1) as canvas:
+            (axes,), entries = canvas.panels(), []
+            for data, pairs in self.correlated().items():
+                (points,) = axes.plot(*zip(*pairs, strict=True), **self.looks[data].points)
+                entries.append((self.labels[data], points))
+            axes.set(xlabel=f"converged {metric(BIAS).label}", ylabel=metric(CONVERGED_PROBE).label)
+            self._finish(canvas, entries)
+
+    def _drawings(self) -> Iterator[tuple[str, str, Callable[[Path], None]]]:
         kind = self.experiment.heading.figure
         if kind == "learnability":
-            self._learnability([folder / f"{stem}.png", folder / f"{stem}.pdf"])
-            yield folder / f"{stem}.png"
+            yield "", "Validation accuracy", self._learnability
         elif kind != "table":
-            for variant, (bias, probe) in VARIANTS.items():
-                self._bias_figure([folder / f"{stem}{variant}.png", folder / f"{stem}{variant}.pdf"], bias, probe)
-                yield folder / f"{stem}{variant}.png"
+            for variant in [variant for variant in VARIANTS if self._has(variant.bias)] or VARIANTS[:1]:
+                yield variant.ending, variant.title, partial(self._bias_figure, variant)
+        if self.correlated():
+            yield "-correlation", "Bias against the probe, with a point for each run", self._correlation
 
-
-def draw_correlation(points: dict[str, list[tuple[float, float]]], caption: str, *paths: Path) -> None:
-    with figure_at(*paths, width=7.4, height=4) as figure:
-        axes = figure.subplots()
-        for place, (name, pairs) in enumerate(points.items()):
-            axes.plot(*zip(*pairs, strict=True), "o", ms=6, color=colour_of(place), label=fill(name, 46))
-        axes.set(xlabel=f"converged {metric(BIAS).label}", ylabel=metric(PROBE).label, title="A point for each run")
-        figure.supxlabel(fill(caption, 125), fontsize=7, color="0.3")
-        figure.legend(loc="outside right center")
+    def draw(self, folder: Path, stem: str) -> Iterator[Picture]:
+        """The main one comes first."""
+        for ending, title, draw in self._drawings():
+            draw(folder / f"{stem}{ending}.pdf")
+            draw(path := folder / f"{stem}{ending}.png")
+            yield Picture(title, path)

@@ -94,7 +94,8 @@ class Inputs:
 
     def _stamps_of(self, cell: Cell) -> list[Stamp]:
         names = (cell.data, cell.monitoring.stimuli, cell.monitoring.downstream, cell.config.init)
-        return [*(self.stamp(name) if name else Stamp("") for name in names), self._of_model(cell.config)]
+        stamps = [*(self.stamp(name) if name else Stamp("") for name in names), self._of_model(cell.config)]
+        return [*stamps, self.stamp(cell.monitoring.head_data)] if cell.monitoring.head_data else stamps
 
     def key(self, cell: Cell) -> str:
         """It changes with anything that could change the cell's results."""

@@ -66,7 +66,7 @@ class _Expander:
         """Paths are looked for beside the manifest first."""
 
         def located(key: str, value: Any) -> Any:
-            is_path = key in PATH_KEYS and isinstance(value, str) and value not in self.tables["datasets"]
+            is_path = key in PATH_KEYS and isinstance(value, str) and value not in ("", *self.tables["datasets"])
             return (
                 str(self.base / value)
                 if is_path and checkpoint_and_key(str(self.base / value))[0].exists()

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from shapebias.data.shelf import Shelf
 from shapebias.evaluation.baselines import baselines
@@ -19,7 +20,7 @@ from shapebias.training.plan import Plan
 from shapebias.training.task import Task, as_stored
 from synthgen.shards.reader import open_dataset
 from synthgen.support.errors import InputError
-from synthgen.tools.sheets import contact_sheet, sample, save_image
+from synthgen.tools.sheets import sample_sheet, save_image
 
 SAMPLE_IMAGES = 8
 PICTURE_ENDINGS = (".png", ".pdf")
@@ -41,7 +42,7 @@ class Planner:
         path = self.folder / "samples" / f"{stamp}.png"
         if stamp not in self.index.datasets or not path.exists():
             dataset = open_dataset(plan.data.images.folder, "all")
-            save_image(contact_sheet(sample(dataset, SAMPLE_IMAGES), SAMPLE_IMAGES), path)
+            save_image(sample_sheet(dataset, SAMPLE_IMAGES, SAMPLE_IMAGES), path)
             self.index.datasets[stamp] = Sample(len(dataset), dataset.layout.size)
 
     def _keep_baselines(self, instrument: StimuliInstrument) -> None:
@@ -59,17 +60,15 @@ class Planner:
 
     def add_run(self, cell: Cell) -> Entry:
         plan, asked = self._plan(cell), cell.monitoring
-        stimuli = asked.stimuli and self.supply.locate(asked.stimuli)
-        downstream = asked.downstream and self.supply.locate(asked.downstream)
-        monitoring = replace(asked, stimuli=stimuli, downstream=downstream)
+        located: dict[str, Any] = {key: self.supply.locate(name) for key, name in asked.datasets().items()}
+        monitoring = replace(asked, **located)
         instruments = instruments_of(plan, monitoring, self.shelf)
         for instrument in instruments.values():
             if isinstance(instrument, StimuliInstrument):
                 self._keep_baselines(instrument)
         run = Run(self._run_folder(plan))
         folder = f"runs/{run.folder.name}"
-        title = f"{cell.data}, {plan.network.start.model}, seed {plan.seed}"
-        task = self.tasks.get(folder, Task(plan, run, (), self.execution, title))
+        task = self.tasks.get(folder, Task(plan, run, (), self.execution, cell.data))
         self.tasks[folder] = replace(task, monitorings=(*task.monitorings, monitoring))
         return Entry(folder, measurements=list(instruments))
 

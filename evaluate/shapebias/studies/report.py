@@ -11,22 +11,25 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from shapebias.evaluation.tables import with_interval
+from shapebias.evaluation.table_files import Line, Quantity, Table, write_every_format
 from shapebias.measures.knn import RULES
 from shapebias.measures.table import MEASURES
 from shapebias.measures.trends import rank_correlation
 from shapebias.studies import captions, tables
-from shapebias.studies.figures import BIAS, PROBE, Figures, draw_correlation
+from shapebias.studies.figures import Figures, Picture
+from shapebias.studies.findings import findings
 from shapebias.studies.papers import benarous
 from shapebias.studies.state import DONE, Record, Snapshot, failure_lines
 from shapebias.studies.study import ExperimentHeading, Study
 from synthgen.support.errors import InputError
 from synthgen.support.files import write_bytes, write_csv
+from synthgen.support.looks import looks_of
 from synthgen.support.outputs import STUDY
 from synthgen.support.text import number, printable, slug
 from synthgen.support.version import VERSION
 
 PAGE_NAME = "index.html"
+SUMMARY = "At the last epoch: the mean ± deviation over seeds and folds, or one run with its 95% interval."
 
 
 @dataclass(frozen=True)
@@ -34,9 +37,9 @@ class Section:
     heading: ExperimentHeading
     stem: str
     caption: str
-    pictures: dict[str, str]  # as data addresses, by the stems of their files
-    correlation: str
-    summary: list[tables.Line]
+    pictures: list[Picture]
+    findings: list[str]
+    summary: Table
 
 
 def _embedded(path: Path) -> str:
@@ -45,57 +48,50 @@ def _embedded(path: Path) -> str:
 
 def _linked_files(page: str) -> set[str]:
     """Every file that a report wrote beside its page."""
-    return set(re.findall(r'<a href="([\w-]+\.(?:png|pdf|csv))">', page))
+    return set(re.findall(r'<a href="([\w-]+(?:\.table)?\.(?:png|pdf|csv|tex|md))">', page))
+
+
+def _correlation(points: dict[str, list[tuple[float, float]]]) -> Iterator[str]:
+    if points:
+        over_runs = rank_correlation(*np.concatenate(list(points.values())).T.tolist())
+        over_data = rank_correlation(*np.transpose([np.mean(pairs, 0) for pairs in points.values()]).tolist())
+        yield (
+            f"The rank correlation of converged K-NN bias with the converged probe is {number(over_data, '.2f')} "
+            f"over the {len(points)} datasets' means, and {number(over_runs, '.2f')} over the runs."
+        )
 
 
 class _Report:
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot, self.study = snapshot, snapshot.study
         self.folder, self.labels = self.study.folder / "report", self.study.labels
+        self.looks = looks_of(self.study.datasets)
 
-    def _correlation(self, records: list[Record], caption: str, stem: str) -> tuple[list[Path], str]:
-        points: dict[str, list[tuple[float, float]]] = {}
-        for record in records:
-            bias, probe = record.converged(BIAS), record.converged(PROBE)
-            if bias is not None and probe is not None:
-                points.setdefault(self.labels[record.cell.data], []).append((bias, probe))
-        if len(points) < 2:
-            return [], ""
-        paths = [self.folder / f"{stem}-correlation.{ending}" for ending in ("png", "pdf")]
-        draw_correlation(points, caption, *paths)
-        over_runs = rank_correlation(*np.concatenate(list(points.values())).T.tolist())
-        over_data = rank_correlation(*np.transpose([np.mean(pairs, 0) for pairs in points.values()]).tolist())
-        words = (
-            f"Rank correlation of converged bias with probe accuracy: {number(over_data, '.2f')} "
-            f"over the {len(points)} datasets' means, and {number(over_runs, '.2f')} over the runs."
-        )
-        return paths[:1], words
-
-    def _copied_pictures(self, records: list[Record], stem: str) -> Iterator[Path]:
+    def _copied_pictures(self, records: list[Record], stem: str) -> Iterator[Picture]:
         for place, record in enumerate(records, 1):
             if record.state == DONE:
                 for ending in (".pdf", ".png"):
                     copy = self.folder / f"{stem}-{place}{ending}"
                     shutil.copyfile(self.study.folder / f"{record.folder}{ending}", copy)
-                yield copy
+                yield Picture(str(record.cell.config.model or record.cell.config.init), copy)
 
     def _section(self, name: str, stem: str) -> Section:
         experiment, records = self.snapshot.experiments[name], self.snapshot.records[name]
         caption = captions.caption(self.study, experiment, records)
         write_csv(self.folder / f"{stem}.csv", tables.every_epoch(experiment, records, self.labels))
-        pictures, correlation = [], ""
+        summary = Table(tables.summary(experiment, records, self.labels), [SUMMARY, caption])
+        if summary.lines:
+            write_every_format(summary, self.folder / f"{stem}.table")
+        pictures, found = [], list(findings(summary))
         if experiment.heading.inspection:
             pictures = list(self._copied_pictures(records, stem))
         elif any(record.rows for record in records):
-            stimuli = list(captions.stimuli_of(records))
+            stimuli, stand_ins = list(captions.stimuli_of(records)), captions.stand_ins(self.study, experiment)
             baselines = self.snapshot.index.baselines.get(stimuli[0], {}) if len(stimuli) == 1 else {}
-            pictures = list(Figures(experiment, records, self.labels, baselines, caption).draw(self.folder, stem))
-        if experiment.heading.figure == "curves":
-            scatter, correlation = self._correlation(records, caption, stem)
-            pictures += scatter
-        embedded = {path.stem: _embedded(path) for path in pictures}
-        summary = tables.summary(experiment, records, self.labels)
-        return Section(experiment.heading, stem, caption, embedded, correlation, summary)
+            figures = Figures(experiment, records, self.labels, self.looks, baselines, caption, stand_ins)
+            pictures = list(figures.draw(self.folder, stem))
+            found += _correlation(figures.correlated())
+        return Section(experiment.heading, stem, caption, pictures, found, summary)
 
     def _sections(self) -> list[Section]:
         stems = {name: slug(name) for name in self.snapshot.experiments}
@@ -103,13 +99,13 @@ class _Report:
             stems = {name: f"{place}-{stem}" for place, (name, stem) in enumerate(stems.items(), 1)}
         return [self._section(name, stem) for name, stem in stems.items()]
 
-    def _baselines(self) -> Iterator[tables.Line]:
+    def _baselines(self) -> Iterator[Line]:
         records = [record for group in self.snapshot.records.values() for record in group]
         for checksum, about in captions.stimuli_of(records).items():
             for name, scores in self.snapshot.index.baselines.get(checksum, {}).items():
-                line = {"stimuli": about, "baseline": name}
+                line: Line = {"stimuli": about, "baseline": name}
                 for rule in RULES:
-                    line[MEASURES[rule].label] = with_interval(scores[rule]["shape_bias"], scores[rule]["interval"])
+                    line[MEASURES[rule].label] = Quantity(scores[rule]["shape_bias"], interval=scores[rule]["interval"])
                 yield line
 
     def _samples(self) -> Iterator[dict[str, Any]]:
@@ -134,9 +130,9 @@ class _Report:
             stand_ins=list(dict.fromkeys(stand_ins)),
             sections=self._sections(),
             paper=benarous.section(self.snapshot, self.folder) if self.study.heading.claims else None,
-            baselines=list(self._baselines()),
+            baselines=Table(list(self._baselines())),
             samples=list(self._samples()),
-            with_interval=with_interval,
+            embedded=_embedded,
         )
 
 

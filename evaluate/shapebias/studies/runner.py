@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from shapebias.studies.config import Sharing
 from shapebias.studies.datasets import Supply
 from shapebias.studies.dispatch import Machines, error_line, local_devices
 from shapebias.studies.index import INDEX_NAME, Entry, Index
@@ -17,8 +18,6 @@ from synthgen.support.errors import InputError
 from synthgen.support.files import sole_writer
 from synthgen.support.outputs import STUDY
 from synthgen.support.progress import log
-
-MOST_TOGETHER = 64
 
 
 def _cells_to_resolve(study: Study, chosen: list[Cell], released: dict[str, Any]) -> list[Cell]:
@@ -55,7 +54,8 @@ def _train(planner: Planner, chosen: list[Cell], machines: Machines) -> None:
         planner.tasks[folder] for folder in dict.fromkeys(entry.folder for entry in entries) if folder in planner.tasks
     ]
     waiting = list(filter(planner.has_work, tasks))
-    groups, ended = machines.groups(waiting), 0
+    waiting.sort(key=lambda task: task.plan.seed)  # every figure can be drawn once the first seed has ended
+    groups, ended = sorted(machines.groups(waiting), key=lambda group: group[0].plan.seed), 0
     for group, errors in zip(groups, machines.train(groups, planner.shelf), strict=True):
         error_of = {f"runs/{task.run.folder.name}": error for task, error in zip(group, errors, strict=True)}
         for entry in entries:
@@ -81,9 +81,7 @@ def run_study(
     `together` small runs share a device at once: by default 4 on CUDA, and 1 elsewhere.
     """
     experiments, settings = study.chosen(only, controls=controls), Execution.from_dict(execution)
-    if together is not None and not 1 <= together <= MOST_TOGETHER:
-        raise InputError(f"together must be from 1 to {MOST_TOGETHER}, not {together}")
-    machines = Machines([devices] if slurm else local_devices(devices), slurm, together)
+    machines = Machines([devices] if slurm else local_devices(devices), slurm, Sharing(together=together).together)
     STUDY.claim(study.folder)
     with sole_writer(study.folder):
         index, released = Index.load(study.folder)

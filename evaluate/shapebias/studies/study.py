@@ -14,7 +14,7 @@ from synthgen.support.files import PathLike, digest_of
 from synthgen.support.settings import Settings, option
 
 FIGURES = ("curves", "families", "fractions", "learnability", "table", *INSPECTIONS)
-PATH_KEYS = ("source", "params", "network", "recipe", "stimuli", "downstream", "init")
+PATH_KEYS = ("source", "params", "network", "recipe", "stimuli", "downstream", "head_data", "init")
 
 Table = dict[str, Any]
 

@@ -65,7 +65,7 @@ class Checkpoints:
         self.trainer.load_state(state)
         self.trainer.loss_sum.fill_(notes["loss_sum"])
         self.rows = notes["metrics"]
-        log.info(f"{self.run.folder}: going on at step {notes['step']:,} of epoch {epoch}")
+        log.info(f"Going on at step {notes['step']:,} of epoch {epoch}")
         return notes["step"]
 
     def require_finite(self) -> None:

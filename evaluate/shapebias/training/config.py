@@ -9,7 +9,7 @@ from shapebias.models.names import DEFAULT_MODEL, OWN_MODELS, RESNETS, TIMM_PREF
 from shapebias.training.objectives.registry import OBJECTIVES, objective_named
 from shapebias.training.recipes import DEFAULT_RECIPE, overridden, read_recipe
 from shapebias.training.schedules import SCHEDULES
-from synthgen.source import MAX_SIZE, MIN_SIZE, PRECISIONS
+from synthgen.source import MAX_SIZE, MIN_SIZE, PRECISIONS, check_device_names
 from synthgen.support.errors import InputError, require_keys
 from synthgen.support.files import PathLike
 from synthgen.support.settings import MAX_SEED, Settings, option
@@ -137,6 +137,10 @@ class Execution(Settings):
     compile: str = option("auto", "torch.compile. auto is for long runs on CUDA.", choices=SWITCH)
     graph: bool = option(True, "On CUDA, replay each step as one graph.")
     stream: str = option("auto", "Read images from disk as needed. auto is for data that doesn't fit.", choices=SWITCH)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_device_names(self.device)
 
 
 @dataclass(frozen=True)

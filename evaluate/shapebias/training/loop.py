@@ -71,7 +71,7 @@ def _begin_record(task: Task, trainer: Trainer, checkpoints: Checkpoints, monito
     run, ranks = task.run, trainer.ranks
     recorder = Recorder(task, monitor, checkpoints.rows)
     if checkpoints.rows:
-        log.info(f"{run.folder}: resuming after epoch {len(checkpoints.rows) - 1}")
+        log.info(f"{task.name}: resuming after epoch {len(checkpoints.rows) - 1}")
         recorder.save(checkpoints.rows)  # first, since a released run's rows are read by its stored config
         checkpoints.save_weights()
     execution = {"device": ranks.device.type, "ranks": ranks.count, "precision": dtype_name(trainer.dtype)}
@@ -84,7 +84,7 @@ def _measure_finished(task: Task, monitor: Monitor, wait: bool) -> None:
     run, rows = task.run, task.run.metrics()
     measurements = monitor.ask(run.measurements(rows))
     if not any(monitor.can_add(measurements, len(rows))) and measurements.added_to(rows) == rows:
-        log.info(f"{run.folder} is already done")
+        log.info(f"{task.name} is already done")
         return
     with sole_writer(run.folder, wait=wait):
         rows = run.metrics()

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from shapebias.data.shelf import Shelf
 from shapebias.evaluation.embeddings import load_embeddings, save_embeddings
+from shapebias.evaluation.heads import HeadInstrument
 from shapebias.evaluation.instruments import (
     Instrument,
     StimuliInstrument,
@@ -34,11 +35,13 @@ def instruments_of(plan: Plan, settings: Monitoring, shelf: Shelf) -> dict[str, 
     if selection.val:
         found.insert(0, ValidationInstrument(selection.val, selection.novel, plan.network.size))
     try:
-        found.append(stimuli_instrument(settings, plan.input_size, shelf))
+        bias = stimuli_instrument(settings, plan.input_size, shelf)
     except UnavailableError as error:
         if settings.stimuli:
             raise
         log.warning(f"Shape bias won't be logged. {error}")
+    else:
+        found.append(HeadInstrument.of(bias, settings, shelf) if bias and settings.head_data else bias)
     return {instrument.key(decides=bool(plan.imagenet_indices)): instrument for instrument in found if instrument}
 
 

@@ -35,7 +35,10 @@ class Recorder:
     def draw(self, rows: Sequence[Row]) -> None:
         if len(rows) > min(1, self.plan.epochs):
             shown = self.measurements.added_to(rows, self.measurements.latest_keys())
-            draw_curves(shown, f"{self.plan.network.start.model} on {self.plan.data.name}", self.run.curves_path)
+            title = f"{self.plan.network.start.model} on {self.plan.data.name}"
+            draw_curves(shown, title, self.run.curves_path)
+            if len(rows) > self.plan.epochs:
+                draw_curves(shown, title, self.run.curves_path.with_suffix(".pdf"))
 
     def catch_up(self, rows: Sequence[Row]) -> None:
         """Bring the measurements into line with the epochs that the run has."""

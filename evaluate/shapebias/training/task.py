@@ -37,11 +37,16 @@ class Task:
     run: Run
     monitorings: tuple[Monitoring, ...]  # one for each experiment that shares the run
     execution: Execution
-    title: str = ""  # for progress and messages, where the folder's name says little
+    data_name: str = ""  # a study's own, where the folder's says little
 
     @property
     def name(self) -> str:
-        return self.title or self.run.folder.name
+        """For progress and messages."""
+        plan = self.plan
+        parts = [self.data_name or plan.data.name, plan.network.start.model, plan.objective.name]
+        if plan.settings["fraction"] < 1:
+            parts.append(f"{plan.settings['fraction']:.0%} of the data")
+        return ", ".join([*parts, f"seed {plan.seed}"])
 
     @classmethod
     def of(cls, job: Job, shelf: Shelf) -> Self:

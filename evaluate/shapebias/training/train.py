@@ -40,7 +40,7 @@ def run_tasks(tasks: Mapping[int, Task], ranks: Ranks, shelf: Shelf, *, wait: bo
         failed = take_turns({index: steps_of(tasks[index], ranks, shelf, wait) for index in group}, ranks.device)
         for index, error in failed.items():
             if len(group) > 1 and is_out_of_memory(error):
-                log.warning(f"{tasks[index].run.folder.name} ran out of memory beside other runs, and will go on alone")
+                log.warning(f"{tasks[index].name} ran out of memory beside other runs, and will go on alone")
                 groups.append([index])
             else:
                 errors[index] = error

@@ -1,187 +1,184 @@
-"""The six claims of Benarous et al. 2023, as comparisons between runs, and the rule that judges them."""
+"""The six claims of Benarous et al. 2023, as comparisons between runs."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
 from itertools import pairwise
 from math import inf, isfinite, nan
 from pathlib import Path
 from statistics import fmean
-from typing import Any, NamedTuple
+from typing import Any
 
+from shapebias.evaluation.table_files import Line, Quantity, Table, write_every_format
 from shapebias.measures.knn import RULES
 from shapebias.measures.score import FORMULAS
-from shapebias.measures.trends import Estimate, mean_of, rank_correlation, slope_of
+from shapebias.measures.table import MEASURES
+from shapebias.measures.trends import rank_correlation, slope_of
 from shapebias.models.names import family_of
 from shapebias.studies.captions import stand_ins
+from shapebias.studies.papers.claims import PROBE, RULE, Comparison, Judgement, Range, Value, gathered
 from shapebias.studies.state import Record, Snapshot
-from synthgen.support.files import write_csv
 
-RULE = (
-    "Each claim is a list of comparisons. A comparison is computed once for each seed, and gets a 95% t-interval over "
-    "the seeds; that interval takes the stimuli as fixed. A claim is supported if every interval lies inside the range "
-    "that the paper predicts, and contradicted if some interval lies wholly outside it, in both cases under both "
-    "formulas. Otherwise it is undecided, as it always is with fewer than three seeds or with stand-ins. "
-    "Converged bias is the mean over the second half of training, "
-    "and a change is that mean minus the bias after epoch 1."
-)
-CLAIMS = (
-    "On Tiny ImageNet, bias rises over training, except for self-supervised ResNets.",
-    "ResNets have more bias than ViTs, and vit-p8 more than vit-p16. Supervision raises it for ResNets only.",
-    "On every synthetic dataset, bias falls over training.",
-    "Converged bias is highest for random, then fractals, then Shaders; the other priors follow by naturalness.",
-    "That order does not predict probe accuracy, where Shaders is best.",
-    "Bias rises with the amount of data on Tiny ImageNet, and stays flat on synthetic data.",
-)
-EXPERIMENTS = ("figure1", "figure2", "figure3")
+TERMS = "Converged bias is the mean over the second half of training, and a change is that less the bias after epoch 1."
+EXPERIMENTS = ("figure1", "figure2", "figure3", "equal-steps")
 CSV_STEM = "claims"
+DECISIONS = ("decision", "decision_partial")
 REAL, SHADERS = "tiny-imagenet", "shaders"
 BIAS_ORDER = ("random", "fractals", SHADERS, "oriented", "sparse", "high-freq")
+CNN, VIT = "CNN", "ViT"
 # What the paper predicts of a comparison. It calls a gap of 0.011 "very slim".
 ABOVE, BELOW, NO_RISE, FLAT, UNRELATED = (0, inf), (-inf, 0), (-inf, 0.02), (-0.02, 0.02), (-inf, 0.8)
 
 Runs = dict[str, list[Record]]
 
 
-class Comparison(NamedTuple):
-    claim: int
-    name: str
-    predicted: tuple[float, float]
-    value: float  # NaN where a run is missing
+@dataclass(frozen=True)
+class _Seed:
+    """One seed's runs, under one measure of bias."""
 
+    runs: Runs
+    bias: str
+    seed: int
 
-def _comparisons(runs: Runs, bias: str, seed: int) -> Iterator[Comparison]:
-    def mean(measure: Callable[[Record], float | None], experiment: str, family: str = "", **settings: Any) -> float:
-        values = [
-            measure(record)
-            for record in runs.get(experiment, [])
-            if all(record.cell.value(key) == value for key, value in (settings | {"seed": seed}).items())
-            and family in ("", family_of(str(record.cell.config.model)))
+    def _mean(
+        self, read: Callable[[Record], float | None], experiment: str, family: str = "", **settings: Any
+    ) -> Value:
+        records = [
+            record
+            for record in self.runs.get(experiment, [])
+            if all(record.cell.value(key) == value for key, value in (settings | {"seed": self.seed}).items())
+            and family in ("", VIT if family_of(str(record.cell.config.model)) == VIT else CNN)
         ]
-        return fmean(nan if value is None else value for value in values) if values else nan
+        numbers = [nan if (number := read(record)) is None else number for record in records]
+        return Value(fmean(numbers or [nan]), records)
 
-    level = partial(mean, lambda record: record.converged(bias))
-    probe = partial(mean, lambda record: record.converged("probe.top1"), "figure2")
+    def _level(self, experiment: str, family: str = "", **settings: Any) -> Value:
+        return self._mean(lambda record: record.converged(self.bias), experiment, family, **settings)
 
-    def change(experiment: str, family: str = "", **settings: Any) -> float:
-        first = mean(lambda record: record.series(bias).get(1), experiment, family, **settings)
-        return level(experiment, family, **settings) - first
+    def _change(self, experiment: str, family: str = "", **settings: Any) -> Value:
+        first = self._mean(lambda record: record.series(self.bias).get(1), experiment, family, **settings)
+        return self._level(experiment, family, **settings) - first
 
-    for family in ("ResNet", "ViT"):
-        for objective in ("supervised", "simclr"):
-            predicted = NO_RISE if (family, objective) == ("ResNet", "simclr") else ABOVE
-            yield Comparison(
-                0, f"change, {objective} {family}", predicted, change("figure1", family, objective=objective)
-            )
-    yield Comparison(1, "ResNet - ViT", ABOVE, level("figure1", "ResNet") - level("figure1", "ViT"))
-    yield Comparison(1, "vit-p8 - vit-p16", ABOVE, level("figure1", model="vit-p8") - level("figure1", model="vit-p16"))
-    for family, predicted in (("ResNet", ABOVE), ("ViT", NO_RISE)):
-        gain = level("figure1", family, objective="supervised") - level("figure1", family, objective="simclr")
-        yield Comparison(1, f"supervised - SimCLR, {family}", predicted, gain)
-    levels = {data: level("figure2", data=data) for data in BIAS_ORDER}
-    for data in BIAS_ORDER:
-        yield Comparison(2, f"change, {data}", BELOW, change("figure2", data=data))
-    # A dataset that is missing leaves its neighbours to be compared with each other.
-    present = [data for data in BIAS_ORDER if isfinite(levels[data])]
-    for higher, lower in dict.fromkeys([*pairwise(BIAS_ORDER), *pairwise(present)]):
-        yield Comparison(3, f"{higher} - {lower}", ABOVE, levels[higher] - levels[lower])
-    probed = [data for data in present if isfinite(probe(data=data))]
-    correlation = rank_correlation([levels[data] for data in probed], [probe(data=data) for data in probed])
-    yield Comparison(4, "rank correlation of bias and probe", UNRELATED, nan if correlation is None else correlation)
-    for data in BIAS_ORDER:
-        if data != SHADERS:
-            yield Comparison(4, f"probe, shaders - {data}", ABOVE, probe(data=SHADERS) - probe(data=data))
-    fractions = sorted({record.cell.config.fraction for record in runs.get("figure3", [])})
-    for data in (REAL, "random", "sparse", SHADERS, "fractals"):
-        by_fraction = [level("figure3", data=data, fraction=fraction) for fraction in fractions]
-        slope = slope_of(fractions, by_fraction).value if len(fractions) > 1 else nan
-        yield Comparison(5, f"slope, {data}", ABOVE if data == REAL else FLAT, slope)
+    def _probe(self, data: str) -> Value:
+        return self._mean(lambda record: record.final(PROBE), "figure2", data=data)
 
+    def _planned_levels(self) -> dict[str, Value]:
+        return {data: level for data in BIAS_ORDER if (level := self._level("figure2", data=data)).runs}
 
-@dataclass(frozen=True)
-class Evidence:
-    """One comparison, under each formula. None stands for missing runs."""
+    def rises_on_photographs(self) -> Iterator[Comparison]:
+        for family in (CNN, VIT):
+            for objective in ("supervised", "simclr"):
+                predicted = NO_RISE if (family, objective) == (CNN, "simclr") else ABOVE
+                change = self._change("figure1", family, objective=objective)
+                yield Comparison(f"change, {objective} {family}", predicted, change)
 
-    name: str
-    predicted: tuple[float, float]
-    estimates: Sequence[Estimate | None]
+    def depends_on_the_network(self) -> Iterator[Comparison]:
+        yield Comparison("CNN - ViT", ABOVE, self._level("figure1", CNN) - self._level("figure1", VIT))
+        coarse, fine = (self._level("figure1", model=model) for model in ("vit-p8", "vit-p16"))
+        yield Comparison("vit-p8 - vit-p16", ABOVE, coarse - fine)
+        for family, predicted in ((CNN, ABOVE), (VIT, NO_RISE)):
+            taught, untaught = (self._level("figure1", family, objective=name) for name in ("supervised", "simclr"))
+            yield Comparison(f"supervised - SimCLR, {family}", predicted, taught - untaught)
 
-    def _every_interval(self, test: Callable[[float, float], bool]) -> bool:
-        return all(estimate and estimate.interval and test(*estimate.interval) for estimate in self.estimates)
+    def falls_on_synthetic_data(self) -> Iterator[Comparison]:
+        for data in BIAS_ORDER:
+            yield Comparison(f"change, {data}", BELOW, self._change("figure2", data=data))
 
-    @property
-    def holds(self) -> bool:
-        return self._every_interval(lambda low, high: self.predicted[0] < low and high < self.predicted[1])
+    def follows_an_order(self) -> Iterator[Comparison]:
+        """A dataset that is missing leaves its neighbours to be compared with each other."""
+        ended = [data for data, level in self._planned_levels().items() if isfinite(level.number)]
+        for higher, lower in dict.fromkeys([*pairwise(BIAS_ORDER), *pairwise(ended)]):
+            gap = self._level("figure2", data=higher) - self._level("figure2", data=lower)
+            yield Comparison(f"{higher} - {lower}", ABOVE, gap)
 
-    @property
-    def fails(self) -> bool:
-        return self._every_interval(lambda low, high: high < self.predicted[0] or self.predicted[1] < low)
+    def does_not_predict_the_probe(self) -> Iterator[Comparison]:
+        pairs = [(level, self._probe(data)) for data, level in self._planned_levels().items()]
+        ended = [pair for pair in pairs if isfinite(pair[0].number + pair[1].number)]
+        correlation = rank_correlation([level.number for level, _ in ended], [probe.number for _, probe in ended])
+        value = Value.combining(nan if correlation is None else correlation, [level for level, _ in ended or pairs])
+        yield Comparison("rank correlation of bias and probe", UNRELATED, value)
+        for data in BIAS_ORDER:
+            if data != SHADERS:
+                yield Comparison(f"probe, shaders - {data}", ABOVE, self._probe(SHADERS) - self._probe(data))
 
-    @property
-    def leans_as_predicted(self) -> bool:
-        return bool(self.estimates[0] and self.predicted[0] < self.estimates[0].value < self.predicted[1])
+    def _slopes(self, experiment: str) -> Iterator[Comparison]:
+        fractions = sorted({record.cell.config.fraction for record in self.runs.get(experiment, [])})
+        for data in (REAL, "random", "sparse", SHADERS, "fractals"):
+            levels = [self._level(experiment, data=data, fraction=fraction) for fraction in fractions]
+            slope = slope_of(fractions, [level.number for level in levels]).value if len(fractions) > 1 else nan
+            predicted: Range = ABOVE if data == REAL else FLAT
+            yield Comparison(f"slope, {data}", predicted, Value.combining(slope, levels))
 
+    def rises_with_real_data(self) -> Iterator[Comparison]:
+        return self._slopes("figure3")
 
-@dataclass(frozen=True)
-class Judgement:
-    claim: str
-    evidence: list[Evidence]
-    stand_ins: bool
-
-    @property
-    def verdict(self) -> str:
-        if not self.stand_ins and any(item.fails for item in self.evidence):
-            return "contradicted"
-        return "supported" if not self.stand_ins and all(item.holds for item in self.evidence) else "undecided"
-
-    @property
-    def direction(self) -> str:
-        made = [item for item in self.evidence if item.estimates[0]]
-        if not made:
-            return "no runs"
-        leaning = f"{sum(item.leans_as_predicted for item in made)} of {len(made)} lean the paper's way"
-        missing = len(self.evidence) - len(made)
-        return f"{leaning}; {missing} lack runs" if missing else leaning
+    def rises_at_equal_steps(self) -> Iterator[Comparison]:
+        return self._slopes("equal-steps")
 
 
-def judge(runs: Runs, rule: str = "knn", *, has_stand_ins: bool = False) -> list[Judgement]:
-    """Each claim under one neighbour rule."""
+CLAIMS = {
+    "1. On Tiny ImageNet, bias rises over training, except for self-supervised CNNs.": _Seed.rises_on_photographs,
+    "2. CNNs have more bias than ViTs, and vit-p8 more than vit-p16. Supervision raises it for CNNs only.": (
+        _Seed.depends_on_the_network
+    ),
+    "3. On every synthetic dataset, bias falls over training.": _Seed.falls_on_synthetic_data,
+    "4. Converged bias is highest for random, then fractals, then Shaders; the other priors follow by naturalness.": (
+        _Seed.follows_an_order
+    ),
+    "5. That order does not predict probe accuracy, where Shaders is best.": _Seed.does_not_predict_the_probe,
+    "6. Bias rises with the amount of data on Tiny ImageNet, and stays flat on synthetic data.": (
+        _Seed.rises_with_real_data
+    ),
+}
+CONTROL = {"6b. The same, where every amount gets equal steps.": _Seed.rises_at_equal_steps}
+
+
+def judge(runs: Runs, measure: str = "knn", *, has_stand_ins: bool = False) -> list[Judgement]:
     seeds = sorted({record.cell.config.seed for group in runs.values() for record in group})
-    values: dict[tuple[int, str, tuple[float, float]], list[list[float]]] = {}
-    for place, formula in enumerate(FORMULAS):
-        for seed in seeds:
-            for claim, name, predicted, value in _comparisons(runs, f"{rule}.{formula}", seed):
-                by_formula = values.setdefault((claim, name, predicted), [[] for _ in FORMULAS])
-                if isfinite(value):
-                    by_formula[place].append(value)
-    judgements = [Judgement(claim, [], has_stand_ins) for claim in CLAIMS]
-    for (claim, name, predicted), by_formula in values.items():
-        judgements[claim].evidence.append(
-            Evidence(name, predicted, [mean_of(found) if found else None for found in by_formula])
-        )
-    return judgements
+    formulas = FORMULAS if measure in RULES else FORMULAS[:1]
+    by_formula = [[_Seed(runs, f"{measure}.{formula}", seed) for seed in seeds] for formula in formulas]
+    return [
+        Judgement(claim, gathered(map(compare, of_formula) for of_formula in by_formula), has_stand_ins)
+        for claim, compare in (CLAIMS | CONTROL if "equal-steps" in runs else CLAIMS).items()
+    ]
 
 
-def _csv_rows(by_rule: dict[str, list[Judgement]]) -> Iterator[dict[str, Any]]:
-    for rule, judgements in by_rule.items():
-        for judgement in judgements:
-            about = {"rule": rule, "claim": judgement.claim, "verdict": judgement.verdict}
-            for item in judgement.evidence:
-                for formula, estimate in zip(FORMULAS, item.estimates, strict=True):
-                    row: dict[str, Any] = about | {"comparison": item.name, "formula": formula}
-                    if estimate:
-                        row |= {"value": estimate.value, "seeds": estimate.runs}
-                    if estimate and estimate.interval:
-                        row["low"], row["high"] = estimate.interval
-                    yield row
+def _predicted(low: float, high: float) -> str:
+    return f"above {low:g}" if high == inf else f"below {high:g}" if low == -inf else f"{low:g} to {high:g}"
+
+
+def _evidence_lines(measure: str, judgements: list[Judgement]) -> Iterator[Line]:
+    for judgement in judgements:
+        for item in judgement.evidence:
+            line: Line = {
+                "measure": measure,
+                "claim": judgement.claim.partition(".")[0],
+                "verdict": judgement.verdict,
+                "comparison": item.name,
+                "predicted": _predicted(*item.predicted),
+                "found": item.state,
+            }
+            for title, estimate in zip(("S / (S + T)", "union"), item.estimates, strict=False):
+                line[title] = Quantity(estimate.value, "+.3f", estimate.interval) if estimate else ""
+            yield line
 
 
 def section(snapshot: Snapshot, folder: Path) -> dict[str, Any]:
-    """Write the claims' CSV, and return what the report needs to show them."""
+    """Write the table of comparisons, and return what the report needs to show the claims."""
     runs = {name: snapshot.records[name] for name in EXPERIMENTS if name in snapshot.records}
     rows = [row for records in runs.values() for record in records for row in record.rows]
     has_stand_ins = any(stand_ins(snapshot.study, snapshot.experiments[name]) for name in runs)
     has_stand_ins |= any(not row["stimuli"]["standard"] for row in rows if "stimuli" in row)
-    by_rule = {rule: judge(runs, rule, has_stand_ins=has_stand_ins) for rule in RULES}
-    write_csv(folder / f"{CSV_STEM}.csv", _csv_rows(by_rule))
-    return {"template": "papers/benarous.html", "claims": list(zip(*by_rule.values(), strict=True)), "rule": RULE}
+    measures = [*RULES, *(name for name in DECISIONS if any(name in row for row in rows))]
+    by_measure = {MEASURES[name].label: judge(runs, name, has_stand_ins=has_stand_ins) for name in measures}
+    scale = f"at the {snapshot.study.scale} scale" if snapshot.study.scale else "for these runs"
+    lines = [line for measure, judgements in by_measure.items() for line in _evidence_lines(measure, judgements)]
+    evidence = Table([line | {"verdict": f"{line['verdict']} {scale}"} for line in lines], [RULE, TERMS])
+    write_every_format(evidence, folder / CSV_STEM)
+    return {
+        "template": "papers/benarous.html",
+        "scale": scale,
+        "measures": list(by_measure),
+        "claims": list(zip(*by_measure.values(), strict=True)),
+        "evidence": evidence,
+        "stem": CSV_STEM,
+    }

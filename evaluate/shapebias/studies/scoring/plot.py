@@ -6,9 +6,12 @@ from typing import Any
 import numpy as np
 
 from shapebias.studies.scoring.ranking import Ranking, Scored
+from synthgen.support.looks import PHOTOGRAPHS, Look, looks_of
 
-LONGEST_LABEL = 40
-DATASET, REFERENCE = {"color": "C0", "marker": "o"}, {"color": "0.35", "marker": "s"}
+LONGEST_LABEL = 32
+UNTRAINED = Look("0.5", 1)
+
+Marked = list[tuple[Scored, Look]]
 
 
 def _bars(value: float, interval: list[float], scale: float = 1) -> np.ndarray:
@@ -19,38 +22,42 @@ def _short(name: str) -> str:
     return name if len(name) <= LONGEST_LABEL else f"…{name[1 - LONGEST_LABEL :]}"
 
 
-def _draw_accuracies(axes: Any, marked: list[tuple[str, Scored]]) -> None:
-    for row, (mark, scored) in enumerate(marked):
-        style = DATASET if mark.isdigit() else REFERENCE
-        axes.errorbar(100 * scored.top1, row, xerr=_bars(scored.top1, scored.interval, 100), lw=1, **style)
-    axes.set_yticks(range(len(marked)), [f"{_short(scored.name)}  {mark}" for mark, scored in marked])
+def _draw_accuracies(axes: Any, marked: Marked) -> None:
+    """It is the legend of the other panel too."""
+    for row, (scored, look) in enumerate(marked):
+        axes.errorbar(100 * scored.top1, row, xerr=_bars(scored.top1, scored.interval, 100), lw=1, **look.points)
+    axes.set_yticks(range(len(marked)), [_short(scored.name) for scored, _ in marked])
     axes.set(xlabel="probe top-1, %", ylim=(len(marked) - 0.5, -0.5))
     axes.grid(axis="y", color="0.92")
 
 
-def _draw_against_bias(axes: Any, marked: list[tuple[str, Scored]], stimuli: str) -> None:
-    for mark, scored in marked:
+def _draw_against_bias(axes: Any, marked: Marked, stimuli: str) -> None:
+    for scored, look in marked:
         if bias := scored.bias:
-            point, colour = (bias.shape_bias, 100 * scored.top1), (DATASET if mark.isdigit() else REFERENCE)["color"]
+            point = bias.shape_bias, 100 * scored.top1
             across, up = _bars(bias.shape_bias, bias.interval), _bars(scored.top1, scored.interval, 100)
-            axes.errorbar(*point, xerr=across, yerr=up, color=colour, alpha=0.25, lw=0.8)
-            disc = {"boxstyle": "circle,pad=0.2", "fc": "white", "ec": colour, "lw": 0.8}
-            axes.text(*point, mark, ha="center", va="center", size=6.5, bbox=disc)
-    axes.set(xlabel=f"source-disjoint shape bias, on {stimuli}", ylabel="probe top-1, %")
+            axes.errorbar(*point, xerr=across, yerr=up, color=look.colour, alpha=0.25, lw=0.8)
+            axes.plot(*point, zorder=3, **look.points)
+    axes.set(xlabel=f"source-disjoint shape bias\non {stimuli}", ylabel="probe top-1, %")
+
+
+def _marked(ranking: Ranking) -> Marked:
+    looks = looks_of([*ranking.datasets, PHOTOGRAPHS])
+    photographs = [(ranking.photographs, looks[PHOTOGRAPHS]._replace(pattern=0))] if ranking.photographs else []
+    datasets = [(scored, looks[scored.name]) for scored in ranking.best_first]
+    return [*photographs, *datasets, (ranking.untrained, UNTRAINED)]
 
 
 def draw_ranking(ranking: Ranking, path: Path) -> None:
-    from synthgen.support.figures import figure_at
+    from synthgen.support.figures import canvas_at
 
-    protocol = ranking.protocol
-    marked = [(str(rank), scored) for rank, scored in enumerate(ranking.best_first, 1)] + [("U", ranking.untrained)]
-    if ranking.photographs:
-        marked.insert(0, ("P", ranking.photographs))
-    has_bias = any(scored.bias for _, scored in marked)
-    with figure_at(path, width=10 if has_bias else 6, height=max(3.4, 1.2 + 0.24 * len(marked))) as figure:
-        panels = figure.subplots(1, 1 + has_bias, squeeze=False)[0]
-        _draw_accuracies(panels[0], marked)
-        if has_bias and protocol.stimuli:
-            _draw_against_bias(panels[1], marked, protocol.stimuli["name"])
+    protocol, marked = ranking.protocol, _marked(ranking)
+    panels = 2 if any(scored.bias for scored, _ in marked) else 1
+    height, in_print = max(3.2, 1 + 0.24 * len(marked)), panels * max(1.5, 0.5 + 0.13 * len(marked))
+    with canvas_at(path, width=2 + 4 * panels, height=height, print_height=in_print) as canvas:
+        first, *others = canvas.panels(panels)
+        _draw_accuracies(first, marked)
+        if others and protocol.stimuli:
+            _draw_against_bias(others[0], marked, protocol.stimuli["name"])
         trained = f"{protocol.model} after {protocol.steps:,} steps"
-        figure.suptitle(f"{trained}, probed on {protocol.probe.dataset}, with 95% intervals")
+        canvas.title(f"{trained}, probed on {protocol.probe.dataset}, with 95% intervals")

@@ -1,6 +1,6 @@
 """Train one recipe on each dataset, and probe the networks on real labelled images."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -8,12 +8,14 @@ from typing import Any
 
 from shapebias.data.downstream import Downstream, load_downstream
 from shapebias.data.settings import CUE_CONFLICT, NO_STIMULI
+from shapebias.evaluation.table_files import TableFile
 from shapebias.studies.config import ScoreConfig
 from shapebias.studies.manifest import expand
 from shapebias.studies.scoring.candidates import Candidate, Scorable, candidate_of
 from shapebias.studies.scoring.copies import stored_copy
 from shapebias.studies.scoring.plot import draw_ranking
 from shapebias.studies.scoring.ranking import Ranking, ranking_of
+from shapebias.studies.scoring.table import paper_table
 from shapebias.studies.state import Snapshot, failure_lines
 from shapebias.studies.study import Study
 from shapebias.training.config import Execution, Job, TrainConfig
@@ -23,7 +25,7 @@ from synthgen.shards.reader import Dataset
 from synthgen.slurm import Slurm
 from synthgen.support.errors import InputError, require_keys
 from synthgen.support.files import PathLike
-from synthgen.support.outputs import STUDY, write_output
+from synthgen.support.outputs import STUDY, write_plot
 from synthgen.support.progress import log
 
 DEFAULT_FOLDER = Path("studies", "score")
@@ -81,7 +83,13 @@ def _study(candidates: list[Candidate], config: ScoreConfig, training: TrainConf
 
 
 def ranked(
-    datasets: Scorable | Iterable[Scorable], out: PathLike | None = None, *, slurm: Slurm | None = None, **settings: Any
+    datasets: Scorable | Iterable[Scorable],
+    out: PathLike | None = None,
+    *,
+    slurm: Slurm | None = None,
+    table: PathLike | None = None,
+    rename: Mapping[str, str] | None = None,
+    **settings: Any,
 ) -> Ranking:
     require_keys(settings, [*ScoreConfig.names(), *Execution.names()])
     config, execution = ScoreConfig.picked_from(settings), Execution.picked_from(settings).to_dict()
@@ -91,6 +99,9 @@ def ranked(
     candidates = [candidate_of(given, {"n": training.images, "size": training.size}) for given in datasets]
     if not candidates:
         raise InputError("there is nothing to score: give a dataset")
+    names = [candidate.name for candidate in candidates]
+    job = ["score", names, config.to_dict()]
+    file = TableFile(table, rename, job)
     STUDY.claim(folder)
     downstream = load_downstream(
         config.downstream, SIZE, training.size, images=config.probe_images, holdout=config.probe_holdout
@@ -103,10 +114,9 @@ def ranked(
     status = run_study(study, devices=execution.pop("device"), slurm=slurm, **execution)
     if failure := next(failure_lines(status), None):
         raise InputError(failure)
-    names = [candidate.name for candidate in candidates]
     ranking = ranking_of(Snapshot(study), names, reference.name if reference else None, config.recipe, downstream)
-    job = ["score", names, config.to_dict()]
-    ranking.plot = write_output(None, folder / "score.png", job, partial(draw_ranking, ranking))
+    ranking.plot = write_plot(None, folder / "score.png", job, partial(draw_ranking, ranking))
+    file.write(paper_table(ranking))
     return ranking
 
 
@@ -116,5 +126,6 @@ def score(
     """How good datasets are to pre-train on: a result for each, in the order given. Called again, it resumes.
 
     A dataset is a path, a name, a `Dataset` or a generator. The settings are those of `ScoreConfig` and `Execution`.
+    `table` is a .csv, .tex or .md file for a paper, in which `rename` gives datasets other names.
     """
     return ranked(datasets, out, slurm=slurm, **settings).to_json()

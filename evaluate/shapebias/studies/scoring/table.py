@@ -2,7 +2,8 @@
 
 from itertools import groupby
 
-from shapebias.evaluation.tables import with_interval
+from shapebias.evaluation.table_files import Line, Quantity, Table
+from shapebias.evaluation.tables import INTERVALS
 from shapebias.studies.scoring.ranking import Ranking, Scored
 from synthgen.support.text import aligned
 
@@ -13,26 +14,23 @@ def _spans(ranks: list[int]) -> str:
     return ", ".join(str(run[0]) if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in runs)
 
 
-def _rows(ranking: Ranking) -> list[list[str]]:
+def _lines(ranking: Ranking) -> list[Line]:
     ranks = {scored.name: place for place, scored in enumerate(ranking.best_first, 1)}
-    lines = []
+    lines: list[Line] = []
     for scored in filter(None, [ranking.photographs, *ranking.best_first, ranking.untrained]):
         is_ranked = ranking.datasets.get(scored.name) is scored
-        beaten = ranking.beaten_by(scored) or []
+        beaten, bias = ranking.beaten_by(scored) or [], scored.bias
         lines.append(
             {
-                "rank": str(ranks[scored.name]) if is_ranked else "",
+                "rank": Quantity(ranks[scored.name], "d") if is_ranked else "",
                 "data": scored.name,
-                "images": f"{scored.images:,}" if scored.images else "",
-                "probe top-1 [95%]": with_interval(scored.top1, scored.interval, ".1%"),
+                "images": Quantity(scored.images, ",") if scored.images else "",
+                "probe top-1": Quantity(scored.top1, ".1%", scored.interval),
                 "clearly above ranks": _spans([ranks[other.name] for other in beaten]),
-                "shape bias [95%]": with_interval(scored.bias.shape_bias, scored.bias.interval, ".2f")
-                if scored.bias
-                else "",
+                "shape bias": Quantity(bias.shape_bias, ".2f", bias.interval) if bias else "",
             }
         )
-    titles = [title for title in lines[0] if any(line[title] for line in lines)]
-    return [titles, *([line[title] for title in titles] for line in lines)]
+    return lines
 
 
 def _method(ranking: Ranking) -> list[str]:
@@ -52,7 +50,7 @@ def _method(ranking: Ranking) -> list[str]:
         for scored in ranking.best_first
         if scored.saw_probe
     ]
-    return [*lines, f"Plot: {ranking.plot}"]
+    return [INTERVALS, *lines]
 
 
 def _against_untrained(ranking: Ranking, best: Scored) -> str:
@@ -80,5 +78,10 @@ def reading(ranking: Ranking) -> str:
     return f"{sentence} It is clearly above the other {'datasets' if len(others) > 1 else 'dataset'}."
 
 
+def paper_table(ranking: Ranking) -> Table:
+    return Table(_lines(ranking), _method(ranking))
+
+
 def ranking_table(ranking: Ranking) -> str:
-    return "\n".join([aligned(_rows(ranking)), "", *_method(ranking), "", reading(ranking)])
+    table = paper_table(ranking)
+    return "\n".join([aligned(table.cells()), "", *table.notes, f"Plot: {ranking.plot}", "", reading(ranking)])
