@@ -161,3 +161,22 @@ def supports(weight: torch.Tensor) -> bool:
 def convolve(x: torch.Tensor, transformed: torch.Tensor) -> torch.Tensor:
     """`conv2d(x, weight, padding=1)` for (N, I, H, W), in channels-last, with gradients."""
     return _Convolve.apply(x, transformed)
+
+
+def _toom_cook() -> tuple[torch.Tensor, torch.Tensor]:
+    """Three coefficients to a polynomial's values at five points, and five values to a product's middle three."""
+    powers = torch.linalg.vander(torch.tensor([0, 1, -1, 0.5, -2], dtype=torch.float64))
+    values, middle = powers[:, :3].contiguous(), powers.inverse()[1:4].contiguous()
+    return torch.kron(values, values).float(), torch.kron(middle, middle).float()
+
+
+TO_VALUES, FROM_VALUES = _toom_cook()
+
+
+def convolve_3x3_map(x: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
+    """`conv2d(x, weight, padding=1)` as a product of polynomials: 25 multiplications, where a tile would take 36."""
+    count, (outputs, inputs) = len(x), weight.shape[:2]
+    pixels = (TO_VALUES @ x.permute(2, 3, 0, 1).reshape(9, -1)).view(-1, count, inputs)
+    taps = (TO_VALUES.flip(1) @ weight.permute(2, 3, 0, 1).reshape(9, -1)).view(-1, outputs, inputs)
+    result = FROM_VALUES @ torch.bmm(pixels, taps.mT).flatten(1)
+    return result.view(3, 3, count, outputs).permute(2, 3, 0, 1).contiguous(memory_format=torch.channels_last)

@@ -68,6 +68,8 @@ class FastConv2d(nn.Conv2d):
         stride = self.stride[0]
         if max(x.shape[2:]) <= LARGEST_TINY_SIDE * stride:
             out = _TinyConvolve.apply(x, self.weight, stride)
+        elif stride == 1 and x.shape[2:] == (3, 3) and self.fixed_weight is None:
+            out = winograd.convolve_3x3_map(x, self.weight)
         elif stride == 1:
             transformed = winograd.transform_weight(self.weight) if self.fixed_weight is None else self.fixed_weight
             out = winograd.convolve(x, transformed)

@@ -11,11 +11,33 @@ from timm.optim.muon import zeropower_via_newtonschulz
 from torch import Tensor
 
 NEWTON_SCHULZ_STEPS, COEFFICIENTS = 5, [(3.4445, -4.7750, 2.0315)]
+LEAST_NORM = 1e-7
 
 
 def _as_matrix(values: Tensor) -> Tensor:
     """A row for each output. The order of the columns changes nothing, so filters stay channels-last."""
     return values.movedim(1, -1).flatten(1)
+
+
+def _through_gram(wide: Tensor) -> Tensor:
+    """The same iteration on X X^T alone, which is half the work. It squares the condition, and so needs float32."""
+    ((a, b, c),) = COEFFICIENTS
+    wide = wide / wide.norm().clamp(min=LEAST_NORM)
+    gram, total = wide @ wide.T, None
+    for step in range(NEWTON_SCHULZ_STEPS):
+        factor = torch.addmm(gram, gram, gram, beta=b, alpha=c)
+        factor.diagonal().add_(a)
+        total = factor if total is None else factor @ total
+        if step < NEWTON_SCHULZ_STEPS - 1:
+            gram = factor @ gram @ factor
+    return total @ wide
+
+
+def _orthogonalised(matrix: Tensor, dtype: torch.dtype) -> Tensor:
+    rows, columns = matrix.shape
+    if dtype == torch.float32 and columns > 2 * rows:
+        return _through_gram(matrix)
+    return zeropower_via_newtonschulz(matrix, NEWTON_SCHULZ_STEPS, COEFFICIENTS, LEAST_NORM, dtype=dtype)
 
 
 class Muon(torch.optim.Optimizer):
@@ -37,7 +59,7 @@ class Muon(torch.optim.Optimizer):
             state["momentum_buffer"] = torch.zeros_like(weight)
         average = state["momentum_buffer"].lerp_(gradient, 1 - group["momentum"])
         ahead = _as_matrix(gradient.lerp(average, group["momentum"]))
-        direction = zeropower_via_newtonschulz(ahead, NEWTON_SCHULZ_STEPS, COEFFICIENTS, dtype=group["dtype"])
+        direction = _orthogonalised(ahead, group["dtype"])
         if group["weight_decay"]:
             weight.mul_(1 - rate * group["weight_decay"])
         outputs, inputs = direction.shape
