@@ -80,7 +80,7 @@ def test_evals_table_has_the_numbers_of_its_json_and_no_row_twice(twins, shapes)
     rows = rows_of("t.csv")
     assert [row["model"] for row in rows] == [
         "Ours",
-        "untrained one",
+        "untrained Ours",
         "two",
         "untrained two",
         "pixels",

@@ -77,7 +77,7 @@ def _draw_tile(axes: Any, stimuli: Stimuli, query: int, index: int, corner: tupl
 def draw_neighbours(stimuli: Stimuli, neighbours: dict[str, Neighbours], path: PathLike) -> None:
     count, pitch, row_pitch = len(stimuli.cues), TILE + GAP, TILE + LABEL_HEIGHT
     queries = np.random.default_rng(0).choice(count, min(QUERIES, count), replace=False)
-    with canvas_at(path, width=9, height=9.4, print_height=5.4) as canvas:
+    with canvas_at(path, width=9, height=9.4, print_height=4.6) as canvas:
         (axes,) = canvas.panels()
         shown, size = (PRINTED, 5.5) if canvas.for_print else (SHOWN, 8)
         starts = [1.3 + group * (shown + 0.3) for group in range(len(neighbours))]

@@ -12,6 +12,7 @@ from synthgen.support.outputs import require_free, write_output
 from synthgen.support.progress import log
 from synthgen.support.text import printable, with_interval
 
+UNTRAINED = "untrained "
 TEX_ESCAPES = str.maketrans(
     {sign: f"\\{sign}" for sign in "&%$#_{}"}
     | {sign: f"{{{sign}}}" for sign in "[*"}  # these would join the end of the row before
@@ -55,6 +56,9 @@ class Table:
         return [[number(cell) if isinstance(cell, Quantity) else text(cell) for cell in row] for row in rows]
 
     def renamed(self, names: Mapping[str, str]) -> "Table":
+        """An untrained twin follows its model."""
+        names = {UNTRAINED + name: UNTRAINED + new for name, new in names.items()} | dict(names)
+
         def shown(cell: str | Quantity) -> str | Quantity:
             return names.get(cell, cell) if isinstance(cell, str) else cell
 

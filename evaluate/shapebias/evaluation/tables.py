@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from shapebias.evaluation.notes import notes_on
 from shapebias.evaluation.result import Result
-from shapebias.evaluation.table_files import Line, Quantity, Table
+from shapebias.evaluation.table_files import UNTRAINED, Line, Quantity, Table
 from shapebias.measures.people import AccuracyScore, PeopleScore
 from shapebias.measures.score import BiasScore
 from shapebias.measures.table import MEASURES, Metric, Prominence, Scores, metrics
@@ -45,7 +45,7 @@ def _named_scores(results: Sequence[Result]) -> list[Named]:
         for name, scores in result.baselines.items():
             if name == "untrained":
                 if not any(other.is_twin and other.scores == scores for other in named):
-                    named.append(Named(f"untrained {result.model}", scores, is_twin=True))
+                    named.append(Named(UNTRAINED + result.model, scores, is_twin=True))
             elif name == PIXELS.name and result.stimuli and result.stimuli.size:
                 shared[f"baseline: {name}, {result.stimuli.size} px"] = scores
             else:

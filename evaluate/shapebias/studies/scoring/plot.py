@@ -1,6 +1,7 @@
 """A ranking as a picture: each dataset's accuracy, and accuracy against shape bias."""
 
 from pathlib import Path
+from textwrap import fill
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from shapebias.studies.scoring.ranking import Ranking, Scored
 from synthgen.support.looks import PHOTOGRAPHS, Look, looks_of
 
-LONGEST_LABEL = 32
+LONGEST_LABEL, LINE_LENGTH = 40, 27
 UNTRAINED = Look("0.5", 1)
 
 Marked = list[tuple[Scored, Look]]
@@ -19,7 +20,7 @@ def _bars(value: float, interval: list[float], scale: float = 1) -> np.ndarray:
 
 
 def _short(name: str) -> str:
-    return name if len(name) <= LONGEST_LABEL else f"…{name[1 - LONGEST_LABEL :]}"
+    return fill(name if len(name) <= LONGEST_LABEL else f"…{name[1 - LONGEST_LABEL :]}", LINE_LENGTH)
 
 
 def _draw_accuracies(axes: Any, marked: Marked) -> None:
@@ -53,7 +54,7 @@ def draw_ranking(ranking: Ranking, path: Path) -> None:
 
     protocol, marked = ranking.protocol, _marked(ranking)
     panels = 2 if any(scored.bias for scored, _ in marked) else 1
-    height, in_print = max(3.2, 1 + 0.24 * len(marked)), panels * max(1.5, 0.5 + 0.13 * len(marked))
+    height, in_print = max(3.2, 1 + 0.24 * len(marked)), panels * max(1.5, 0.5 + 0.18 * len(marked))
     with canvas_at(path, width=2 + 4 * panels, height=height, print_height=in_print) as canvas:
         first, *others = canvas.panels(panels)
         _draw_accuracies(first, marked)
