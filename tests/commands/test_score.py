@@ -186,3 +186,10 @@ def test_other_refusals(small, leaves):
     refuses("holds something other", "shapebias", "score", leaves, *options(small), "--out", "taken")
     refuses("has no classes to probe", "shapebias", "score", leaves, *options(small | {"downstream": leaves}))
     assert snapshot("taken") == before
+
+
+def test_runs_that_were_searched_on_the_holdout_are_scored_on_validation_without_training(leaves, small):
+    shapebias.score(leaves, "searched", **small, probe_images=50, probe_holdout=True)
+    (again,), (fresh,) = (shapebias.score(leaves, out, **small) for out in ("searched", "fresh"))
+    assert (again["top1"], again["untrained_top1"]) == (fresh["top1"], fresh["untrained_top1"])
+    assert len(list(Path("searched/runs").iterdir())) == 1

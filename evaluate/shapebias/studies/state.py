@@ -19,7 +19,7 @@ from synthgen.support.errors import InputError
 from synthgen.support.text import aligned, first_few
 
 DONE, STARTED, PENDING, FAILED = STATES = ("done", "started", "pending", "failed")
-MEASURED_LATE = "Some runs were measured after training, and so only at the epochs whose weights they kept."
+MEASURED_LATE = "Some runs were measured after training, and so only at their start and where they kept weights."
 DECAYED = "Some runs were begun by shapebias 0.1.0, whose weight decay reached norms and biases too."
 
 

@@ -58,7 +58,7 @@ class _Request:
 
 class Monitor:
     def __init__(self, task: Task, shelf: Shelf, device: str) -> None:
-        self.run, self.last_epoch, self.device = task.run, task.plan.epochs, device
+        self.run, self.plan, self.device = task.run, task.plan, device
         self.probed_starts = shelf.get(_probed_starts, task.plan.start_key)
         self.requests: dict[str, _Request] = {}
         for settings in task.monitorings:
@@ -77,7 +77,7 @@ class Monitor:
             measurement = measurements.by_key[key]
             reading = measurement.epochs.get(epoch, Reading())
             names = [measure.name for measure in measures_of(measurement.kind) if measure.name not in reading.scores]
-            is_due = any(asker.is_due(epoch, self.last_epoch) for asker in request.askers)
+            is_due = any(asker.is_due(epoch, self.plan.epochs) for asker in request.askers)
             if names and is_due and not reading.not_measured:
                 yield measurement, names
 
@@ -85,9 +85,16 @@ class Monitor:
         name = measurement.epochs.get(epoch, Reading()).embeddings
         return self.run.folder / name if name and (self.run.folder / name).is_file() else None
 
+    def _epochs_with_weights(self) -> set[int]:
+        """The start can be built again from its seed."""
+        return {0, *self.run.kept_epochs()}
+
+    def _encoder_at(self, epoch: int) -> Encoder:
+        return self.run.encoder(epoch) if epoch else self.plan.encoder_of(self.plan.initial_network())
+
     def can_add(self, measurements: Measurements, epochs: int) -> Iterator[tuple[int, Measurement, list[str]]]:
         """What is lacking in the first `epochs`, and can be made from kept weights or stored embeddings."""
-        kept = self.run.kept_epochs()
+        kept = self._epochs_with_weights()
         for epoch in range(epochs):
             for measurement, names in self._lacking(measurements, epoch):
                 if epoch in kept or self._stored_embeddings(measurement, epoch):
@@ -136,7 +143,7 @@ class Monitor:
 
     def catch_up(self, measurements: Measurements, epochs: int) -> Iterator[int]:
         """Add what `can_add` finds, and yield the epoch after each addition."""
-        kept, encoder_at = self.run.kept_epochs(), lru_cache(1)(self.run.encoder)
+        kept, encoder_at = self._epochs_with_weights(), lru_cache(1)(self._encoder_at)
 
         def embed(measurement: Measurement, epoch: int) -> Embedded:
             if epoch not in kept and (path := self._stored_embeddings(measurement, epoch)):
