@@ -28,7 +28,7 @@ GENERATORS = [
     ({"generator": "atoms"}, (6000, 4000), plain.atom),
     ({"generator": "coloured-fractals"}, (6000, 4000), plain.coloured_fractals),
     ({"generator": "programs"}, (8000, 3000), plain.program),
-    ({"generator": "best"}, (9600, 800), plain.stylegan),
+    ({"generator": "best"}, (9600, 1600), plain.best),
     ({"generator": "silhouettes"}, (1280, 1280), None),
 ]
 
@@ -39,7 +39,7 @@ def plain_seconds(render, size):
     with one_torch_thread(True):
         render(rng, 8)
         began = time.perf_counter()
-        while time.perf_counter() - began < BASELINE_SECONDS:
+        while time.perf_counter() - began < BASELINE_SECONDS or count % 4:  # `best` takes four generators in turn
             render(rng, size)
             count += 1
     return (time.perf_counter() - began) / count / available_cores()

@@ -35,7 +35,7 @@ PUBLISHED = {
     "stylegan-high-freq": Published(42.1, 39.6, False),
     "stylegan-oriented": Published(43.4, 39.1, True),
 }
-UNPUBLISHED = ("atoms", "coloured-fractals", "best")
+UNPUBLISHED = ("atoms", "coloured-fractals", "programs", "best")
 
 
 def speed(options):

@@ -24,7 +24,7 @@ GENERATORS: dict[str, tuple[str | type[Source], str]] = {
     ),
     "programs": ("synthgen.generators.programs.generator:Programs", "Our own random per-pixel programs."),
     "mix": ("synthgen.generators.mix:Mix", "Unions, blends and layers of generators, from a recipe."),
-    "best": ("synthgen.generators.mix:Best", "The oriented prior with wider biases."),
+    "best": ("synthgen.generators.mix:Best", "The mixture that transfers best."),
     "silhouettes": ("synthgen.stimuli.silhouettes.generator:Silhouettes", "Our procedural cue-conflict stimuli."),
     "navon": ("synthgen.stimuli.navon:Navon", "Large letters made of small letters."),
     "corrupt": ("synthgen.stimuli.corruptions:Corruptions", "Labelled images under ImageNet-C's 19 corruptions."),

@@ -92,6 +92,7 @@ class Mix(_Mixture):
 
 @dataclass(frozen=True, kw_only=True)
 class Best(_Mixture):
-    """The oriented prior with wider biases. No real image goes into it."""
+    """The oriented prior, programs, dead leaves and spectrum, in equal shares. No real image goes into it."""
 
     name: ClassVar[str] = "best"
+    revision: ClassVar[int] = 2

@@ -19,17 +19,23 @@ def _as_matrix(values: Tensor) -> Tensor:
     return values.movedim(1, -1).flatten(1)
 
 
+def _quintic(gram: Tensor) -> Tensor:
+    """What one step multiplies X by, from X X^T."""
+    ((a, b, c),) = COEFFICIENTS
+    factor = torch.addmm(gram, gram, gram, beta=b, alpha=c)
+    factor.diagonal().add_(a)
+    return factor
+
+
 def _through_gram(wide: Tensor) -> Tensor:
     """The same iteration on X X^T alone, which is half the work. It squares the condition, and so needs float32."""
-    ((a, b, c),) = COEFFICIENTS
     wide = wide / wide.norm().clamp(min=LEAST_NORM)
-    gram, total = wide @ wide.T, None
-    for step in range(NEWTON_SCHULZ_STEPS):
-        factor = torch.addmm(gram, gram, gram, beta=b, alpha=c)
-        factor.diagonal().add_(a)
-        total = factor if total is None else factor @ total
-        if step < NEWTON_SCHULZ_STEPS - 1:
-            gram = factor @ gram @ factor
+    gram = wide @ wide.T
+    total = factor = _quintic(gram)
+    for _ in range(NEWTON_SCHULZ_STEPS - 1):
+        gram = factor @ gram @ factor
+        factor = _quintic(gram)
+        total = factor @ total
     return total @ wide
 
 
