@@ -1,4 +1,4 @@
-"""The 2D Fourier transform of a float32 square. Where its side is a power of 2, 16 columns go at once."""
+"""The 2D Fourier transform of a float32 square. Where its side is a power of 2, a register of columns goes at once."""
 
 from functools import cache
 from typing import Any
@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 import scipy.fft
 
-from synthgen.kernels.jit import inlined, kernel
+from synthgen.kernels.jit import REGISTER_LANES, inlined, kernel
 from synthgen.kernels.simd import load, store, transpose_tile
 
-WIDTH = 16
+WIDTH = REGISTER_LANES
+CACHE_LINE = 16  # floats
 ROW = 2 * WIDTH  # real parts, then imaginary ones
 
 Pair = tuple[Any, Any]  # lanes of real parts, and of imaginary ones
@@ -26,8 +27,8 @@ def _tables(side: int) -> tuple[np.ndarray, np.ndarray]:
 @kernel
 def aligned_floats(count: int) -> np.ndarray:
     """Unset float32 that begin on a cache line's edge, so that no lanes straddle two lines."""
-    padded = np.empty(count + WIDTH, np.float32)
-    return padded[WIDTH - np.intp(padded.ctypes.data) // 4 % WIDTH :][:count]
+    padded = np.empty(count + CACHE_LINE, np.float32)
+    return padded[CACHE_LINE - np.intp(padded.ctypes.data) // 4 % CACHE_LINE :][:count]
 
 
 @inlined
@@ -108,7 +109,7 @@ def _transform_all(pairs: np.ndarray, real: int, order: np.ndarray, turns: np.nd
 def transform(pairs: np.ndarray, *, inverse: bool = False) -> None:
     """In place, on (N, 2, side, side) real and imaginary parts. The inverse is not divided by side squared."""
     side, real = pairs.shape[-1], int(inverse)  # swapping the two parts gives the inverse
-    if side >= WIDTH and side.bit_count() == 1:
+    if side >= CACHE_LINE and side.bit_count() == 1:
         _transform_all(pairs, real, *_tables(side))
         return
     values = np.empty((side, side), np.complex64)

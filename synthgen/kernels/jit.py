@@ -4,9 +4,12 @@ from collections.abc import Callable
 from typing import Any
 
 import numba
+from numba.core.codegen import get_host_cpu_features
 
 # Sums may be reordered, so that they vectorise. NaN and infinity keep their meaning: orbits diverge.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract", "reassoc", "nsz", "arcp"}}
+# The floats in one vector register. Wider lanes in a long calculation would not fit in the registers.
+REGISTER_LANES = 16 if "+avx512f" in get_host_cpu_features() else 8
 
 
 def kernel(function: Callable[..., Any], **options: bool) -> Callable[..., Any]:

@@ -11,7 +11,7 @@ from synthgen.generators.fractals.search import orbit
 from synthgen.kernels.clamp import clamped_index, clamped_int
 from synthgen.kernels.draws import random_words, uniforms
 from synthgen.kernels.extremes import extremes
-from synthgen.kernels.jit import inlined, kernel
+from synthgen.kernels.jit import REGISTER_LANES, inlined, kernel
 from synthgen.kernels.simd import Lanes, load, maximum, minimum, store
 from synthgen.source import CanvasGenerator, Columns
 from synthgen.support.pixels import area_reduced
@@ -71,16 +71,14 @@ def _trace_stretches(rises: np.ndarray, picks: np.ndarray, xs: np.ndarray, ys: n
 
     `rises` has each map's coefficients less those of the one before, so that a lane finds its own by a sum.
     """
-    x, y = load(xs, 0, STRETCHES), load(ys, 0, STRETCHES)
-    for step in range(len(picks)):
-        own = load(picks, step * STRETCHES, STRETCHES)
+    for at in range(0, picks.size, REGISTER_LANES):
+        own, x, y = load(picks, at, REGISTER_LANES), load(xs, at, REGISTER_LANES), load(ys, at, REGISTER_LANES)
         one, two, three = _passed(own, 0), _passed(own, 1), _passed(own, 2)
         a, b = _coefficient(rises, 0, one, two, three), _coefficient(rises, 1, one, two, three)
         c, d = _coefficient(rises, 2, one, two, three), _coefficient(rises, 3, one, two, three)
         e, f = _coefficient(rises, 4, one, two, three), _coefficient(rises, 5, one, two, three)
-        x, y = a * x + (b * y + e), c * x + (d * y + f)
-        store(xs, (step + 1) * STRETCHES, x)
-        store(ys, (step + 1) * STRETCHES, y)
+        store(xs, at + STRETCHES, a * x + (b * y + e))
+        store(ys, at + STRETCHES, c * x + (d * y + f))
 
 
 @kernel
