@@ -132,6 +132,13 @@ def test_a_pdf_is_a_column_wide_and_bare_and_every_name_is_in_the_legend(ending)
         assert re.search(rb"/MediaBox \[ 0 0 234 ", Path("plot.pdf").read_bytes())
 
 
+def test_a_finished_run_has_its_curves_for_print_too(leaves):
+    assert {path.name for path in train(leaves, "run", epochs=2).folder.glob("curves.*")} == {
+        "curves.png",
+        "curves.pdf",
+    }
+
+
 def test_a_plots_pdf_spares_a_users_file(leaves):
     Path("stats.pdf").write_text("mine")
     succeeds("synthgen", "stats", leaves)

@@ -107,7 +107,7 @@ def test_a_study_measures_finished_runs_on_new_stimuli_and_says_so(leaves, shape
     Path("study.toml").write_text(f'experiments.one = {{ data = "{leaves}", stimuli = "{shapes}" }}{DEFAULTS}')
     assert states() == {"one": ["pending"]}
     assert "measured after training" in study("run") and "measured after training" in page()
-    assert [bool(row["knn.shape_bias"]) for row in table("one")] == [False, False, True] and len(trained) == 1
+    assert [bool(row["knn.shape_bias"]) for row in table("one")] == [True, False, True] and len(trained) == 1
 
 
 @pytest.mark.parametrize("when", ["before", "during"])

@@ -1,5 +1,6 @@
 """Write what people read in a run's folder: its measurements, its rows of metrics, its curves and its logs."""
 
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -10,6 +11,8 @@ from shapebias.training.monitor import Monitor
 from shapebias.training.task import Task
 from synthgen.support.errors import InputError
 from synthgen.support.progress import log
+
+SECONDS_BETWEEN_DRAWINGS = 20  # each takes about one
 
 
 class Recorder:
@@ -22,6 +25,8 @@ class Recorder:
             rows = self.run.metrics() or rows
         self.measurements = monitor.ask(self.run.measurements(rows))
         self._board: Any = None
+        self._is_of_a_study = bool(task.data_name)
+        self._next_drawing = time.monotonic() + SECONDS_BETWEEN_DRAWINGS
 
     def open_board(self, epoch: int) -> None:
         from torch.utils.tensorboard import SummaryWriter
@@ -33,12 +38,15 @@ class Recorder:
         self.run.save_metrics(self.measurements.added_to(rows))
 
     def draw(self, rows: Sequence[Row]) -> None:
-        if len(rows) > min(1, self.plan.epochs):
-            shown = self.measurements.added_to(rows, self.measurements.latest_keys())
-            title = f"{self.plan.network.start.model} on {self.plan.data.name}"
-            draw_curves(shown, title, self.run.curves_path)
-            if len(rows) > self.plan.epochs:
-                draw_curves(shown, title, self.run.curves_path.with_suffix(".pdf"))
+        has_ended = len(rows) > self.plan.epochs
+        if not has_ended and (len(rows) < 2 or time.monotonic() < self._next_drawing):
+            return
+        shown = self.measurements.added_to(rows, self.measurements.latest_keys())
+        title = f"{self.plan.network.start.model} on {self.plan.data.name}"
+        draw_curves(shown, title, self.run.curves_path)
+        if has_ended and not self._is_of_a_study:  # its report has the figures for print
+            draw_curves(shown, title, self.run.curves_path.with_suffix(".pdf"))
+        self._next_drawing = time.monotonic() + SECONDS_BETWEEN_DRAWINGS
 
     def catch_up(self, rows: Sequence[Row]) -> None:
         """Bring the measurements into line with the epochs that the run has."""
