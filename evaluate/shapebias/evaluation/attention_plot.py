@@ -25,7 +25,7 @@ def _title(measures: dict[str, Any]) -> str:
     entropy = f"entropy {measures['entropy']:.2f}"
     if measures["figure_area"] is None:
         return entropy
-    return f"{entropy}\n{measures['figure_attention']:.0%} on {measures['figure_area']:.0%} of area"
+    return f"{entropy}\n{measures['figure_attention']:.0%} on\n{measures['figure_area']:.0%} of area"
 
 
 def draw_attention(maps: AttentionMaps, path: PathLike, *, heads: bool = False) -> None:
@@ -39,7 +39,7 @@ def draw_attention(maps: AttentionMaps, path: PathLike, *, heads: bool = False) 
     layers = layers / layers.mean((2, 3), keepdims=True)
     measures, brightest = maps.per_image(), max(2, np.percentile(layers, 99))
     width, height = max(5.5, 1.35 * len(shown) + 1.2), 1.35 * len(names) + 0.7
-    with canvas_at(path, width=width, height=height, print_height=0.68 * len(names) + 0.25) as canvas:
+    with canvas_at(path, width=width, height=height, print_height=0.68 * len(names) + 0.35) as canvas:
         bare = {"xticks": [], "yticks": [], "frame_on": False}
         grid = canvas.figure.subplots(len(names), len(shown), squeeze=False, subplot_kw=bare)
         for column, index in enumerate(shown):
