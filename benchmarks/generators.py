@@ -2,6 +2,7 @@
 
 import shutil
 import time
+from statistics import fmean
 
 import numpy as np
 import torch
@@ -15,7 +16,7 @@ from synthgen.support.parallel import available_cores
 
 SIZES = (64, 224)
 BASELINE_SECONDS = 1
-# The settings, a count for each size that takes some seconds, and the plain way.
+# The settings, a count for each size that takes some seconds, and the plain way to make each of its equal parts.
 GENERATORS = [
     ({"generator": "fractals"}, (95_000, 10_000), plain.fractal),
     *(
@@ -28,8 +29,8 @@ GENERATORS = [
     ({"generator": "atoms"}, (6000, 4000), plain.atom),
     ({"generator": "coloured-fractals"}, (6000, 4000), plain.coloured_fractals),
     ({"generator": "programs"}, (8000, 3000), plain.program),
-    ({"generator": "best"}, (9600, 1600), plain.best),
-    ({"generator": "silhouettes"}, (1280, 1280), None),
+    ({"generator": "best"}, (9600, 1600), plain.stylegan, plain.program, plain.leaves, plain.coloured_noise),
+    ({"generator": "silhouettes"}, (1280, 1280)),
 ]
 
 
@@ -39,7 +40,7 @@ def plain_seconds(render, size):
     with one_torch_thread(True):
         render(rng, 8)
         began = time.perf_counter()
-        while time.perf_counter() - began < BASELINE_SECONDS or count % 4:  # `best` takes four generators in turn
+        while time.perf_counter() - began < BASELINE_SECONDS:
             render(rng, size)
             count += 1
     return (time.perf_counter() - began) / count / available_cores()
@@ -48,7 +49,7 @@ def plain_seconds(render, size):
 def commands(options):
     for program in ("synthgen", "shapebias"):
         row(f"{program} --help", min(command(program, "--help")[0] for _ in range(3)))
-    for settings, counts, baseline in GENERATORS:
+    for settings, counts, *parts in GENERATORS:
         name = " ".join(settings.values())
         synthgen.generate(source_from(settings | {"n": 4}), fresh())  # warms Numba's cache
         row(f"{name}, 40 images, Python", timed(synthgen.generate, source_from(settings | {"n": 40}), fresh())[0], 40)
@@ -58,7 +59,7 @@ def commands(options):
             seconds, peak = command(
                 "synthgen", settings["generator"], *flags, "--n", count, "--size", size, "--out", out
             )
-            plainly = count * plain_seconds(baseline, size) if baseline else None
+            plainly = count * fmean(plain_seconds(part, size) for part in parts) if parts else None
             row(f"{name}, {count:,} images of {size} px, command", seconds, count, plainly, peak)
             shutil.rmtree(out)
     seconds, peak = command("synthgen", "navon", "--out", fresh())

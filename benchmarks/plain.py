@@ -1,7 +1,6 @@
 """Each generator's work as a plain script does it, for one image. They are baselines, and some are the tests' twins."""
 
 from functools import cache
-from itertools import cycle
 
 import numba
 import numpy as np
@@ -152,10 +151,3 @@ def run_program(program, side):
 
 def program(rng, size):
     return reduced(run_program(Writer(rng).scene(), max(128, size)), size)
-
-
-_PARTS_OF_BEST = cycle([stylegan, program, leaves, coloured_noise])
-
-
-def best(rng, size):
-    return next(_PARTS_OF_BEST)(rng, size)
