@@ -18,6 +18,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import shapebias
 import synthgen
 from helpers import TINY, plan_of, refuses, succeeds, train, trainer_of, weights, write_tree
+from shapebias.data.images import SizedImages
 from shapebias.training import checkpoints
 from shapebias.training.config import OPTIMISERS
 from shapebias.training.objectives.align_uniform import align_uniform
@@ -322,3 +323,12 @@ def test_a_network_that_timm_lacks_is_reloaded_and_not_exported(leaves, shapes):
         train(shapes, "tuned", init="run", model=None, label="shape", freeze=True).config["train"]["model"] == "convnet"
     )
     refuses("timm has no convnet like ours", "shapebias", "export", "run")
+
+
+def test_two_maps_change_the_embedding_and_not_the_training(leaves):
+    settings = TINY | {"recipe": "quick", "steps": 3, "size": 32}
+    one, two = (shapebias.train(leaves, name, **settings | {"model": name}) for name in ("convnet", "convnet-two-maps"))
+    torch.testing.assert_close(two.encoder().model.state_dict(), one.encoder().model.state_dict())
+    images = SizedImages(synthgen.as_dataset(leaves), 32)
+    tapped = [replace(one.encoder(), layer=f"blocks.{block}").encode(images).embeddings for block in (2, 3)]
+    np.testing.assert_allclose(two.encoder().encode(images).embeddings, np.hstack(tapped), atol=1e-5)

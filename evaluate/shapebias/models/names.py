@@ -8,7 +8,7 @@ from synthgen.support.files import digest_of, sha256_once
 DEFAULT_MODEL = "resnet18"
 RESNETS = ("resnet18", "resnet50")
 VIT_GRIDS = {"vit-p8": 8, "vit-p16": 16, "vit-mini": 8}  # patches along a side, not the size of a patch
-SMALL_NETWORKS = ("convnet", "alexnet")  # timm has neither
+SMALL_NETWORKS = ("convnet", "convnet-two-maps", "alexnet")  # timm has none of them
 OWN_MODELS = (*RESNETS, *VIT_GRIDS, *SMALL_NETWORKS)
 TIMM_PREFIX = "timm:"
 WEIGHT_ENDINGS = (".safetensors", ".bin", ".pth", ".pt", ".ckpt", ".tar", ".npz")

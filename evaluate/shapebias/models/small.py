@@ -1,8 +1,9 @@
-"""The two small networks that timm lacks. They have the parts of timm's interface that we use."""
+"""The small networks that timm lacks. They have the parts of timm's interface that we use."""
 
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar
 
+import torch
 from torch import Tensor, nn
 
 from synthgen.support.errors import InputError
@@ -35,8 +36,12 @@ class SmallNetwork(nn.Module, ABC):
         return self.forward_head(self.forward_features(images))
 
 
+def _mean(maps: Tensor) -> Tensor:
+    return maps.permute(0, 2, 3, 1).mean((1, 2))  # its gradient is then channels-last too
+
+
 class ConvNet(SmallNetwork):
-    """The network of the `quick` recipe. Its embedding is the mean of the last map."""
+    """Its embedding is the mean of the last map."""
 
     LAYERS = ((32, 4, 2), (64, 3, 2), (128, 3, 2), (256, 3, 1))  # the width, the filter's side and the stride
 
@@ -48,7 +53,21 @@ class ConvNet(SmallNetwork):
         super().__init__(blocks, inputs, num_classes)
 
     def forward_features(self, images: Tensor) -> Tensor:
-        return self.blocks(images).permute(0, 2, 3, 1).mean((1, 2))  # its gradient is then channels-last too
+        return _mean(self.blocks(images))
+
+
+class TwoMapConvNet(ConvNet):
+    """The network of the `quick` recipe. It trains as `ConvNet` does, but its embedding has the map before too."""
+
+    def forward_features(self, images: Tensor) -> Tensor:
+        *first_blocks, last_block = self.blocks
+        maps = images
+        for block in first_blocks:
+            maps = block(maps)
+        return torch.cat([_mean(maps), _mean(last_block(maps))], 1)
+
+    def forward_head(self, features: Tensor, pre_logits: bool = False) -> Tensor:
+        return features if pre_logits else self.classifier(features[:, -self.num_features :])
 
 
 class AlexNet(SmallNetwork):
@@ -83,4 +102,8 @@ class AlexNet(SmallNetwork):
         return self.blocks(images)
 
 
-NETWORKS: dict[str, type[ConvNet | AlexNet]] = {"convnet": ConvNet, "alexnet": AlexNet}
+NETWORKS: dict[str, type[ConvNet | AlexNet]] = {
+    "convnet": ConvNet,
+    "convnet-two-maps": TwoMapConvNet,
+    "alexnet": AlexNet,
+}

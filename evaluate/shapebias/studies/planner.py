@@ -68,7 +68,7 @@ class Planner:
                 self._keep_baselines(instrument)
         run = Run(self._run_folder(plan))
         folder = f"runs/{run.folder.name}"
-        task = self.tasks.get(folder, Task(plan, run, (), self.execution, cell.data))
+        task = self.tasks.get(folder, Task(plan, run, (), self.execution, cell.data, draws_for_print=False))
         self.tasks[folder] = replace(task, monitorings=(*task.monitorings, monitoring))
         return Entry(folder, measurements=list(instruments))
 

@@ -25,7 +25,7 @@ class Recorder:
             rows = self.run.metrics() or rows
         self.measurements = monitor.ask(self.run.measurements(rows))
         self._board: Any = None
-        self._is_of_a_study = bool(task.data_name)
+        self._draws_for_print = task.draws_for_print
         self._next_drawing = time.monotonic() + SECONDS_BETWEEN_DRAWINGS
 
     def open_board(self, epoch: int) -> None:
@@ -44,7 +44,7 @@ class Recorder:
         shown = self.measurements.added_to(rows, self.measurements.latest_keys())
         title = f"{self.plan.network.start.model} on {self.plan.data.name}"
         draw_curves(shown, title, self.run.curves_path)
-        if has_ended and not self._is_of_a_study:  # its report has the figures for print
+        if has_ended and self._draws_for_print:
             draw_curves(shown, title, self.run.curves_path.with_suffix(".pdf"))
         self._next_drawing = time.monotonic() + SECONDS_BETWEEN_DRAWINGS
 

@@ -38,6 +38,7 @@ class Task:
     monitorings: tuple[Monitoring, ...]  # one for each experiment that shares the run
     execution: Execution
     data_name: str = ""  # a study's own, where the folder's says little
+    draws_for_print: bool = True  # a study leaves that to its report
 
     @property
     def name(self) -> str:
