@@ -1,5 +1,6 @@
 """Against a real Slurm: `make test-slurm`."""
 
+import json
 import os
 import subprocess
 import sys
@@ -52,3 +53,16 @@ def test_a_pre_empted_run_resumes():
     succeeds("shapebias", "study", "run", "study.toml", "--out", "here")
     there, here = (next(Path(name).glob("runs/*/model.safetensors")).read_bytes() for name in ("there", "here"))
     assert there == here
+
+
+def test_datasets_score_on_slurm_as_they_do_here(shapes):
+    datasets = ("dead-leaves", f"{ROOT / 'examples/stripes.py'}:Stripes")
+    settings = ("--downstream", shapes, "--stimuli", "none", "--images", 128, "--steps", 4, "--json")
+    there, here = (
+        [json.loads(line) for line in succeeds("shapebias", "score", *datasets, *settings, *place).splitlines()]
+        for place in (("--out", "there", "--slurm"), ("--out", "here"))
+    )
+    logs = Path(os.environ["SHAPEBIAS_CACHE"], "slurm").glob("*.out")
+    assert any("Stripes, convnet-two-maps" in path.read_text() for path in logs)
+    assert [line["data"] for line in there] == list(datasets)
+    assert [line["top1"] for line in there] == pytest.approx([line["top1"] for line in here], abs=0.03)
