@@ -70,7 +70,7 @@ class TwoMapConvNet(ConvNet):
         return features if pre_logits else self.classifier(features[:, -self.num_features :])
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.classifier(super().forward_features(images))  # a step is 6% faster without the unused mean
+        return self.classifier(super().forward_features(images))  # training has no use for the other mean
 
 
 class AlexNet(SmallNetwork):
