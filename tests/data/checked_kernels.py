@@ -99,12 +99,14 @@ def feed_values_that_no_integer_holds():
 def convolve():
     import torch
 
-    from synthgen.kernels import winograd
+    from synthgen.kernels import strided, winograd
 
     for threads, height, width in [(1, 1, 1), (1, 5, 9), (2, 7, 4)]:
         torch.set_num_threads(threads)
         x = torch.ones(2, 16, height, width, requires_grad=True)
         winograd.convolve(x, winograd.transform_weight(torch.ones(32, 16, 3, 3))).sum().backward()
+        x = torch.ones(5, 16, height + 2, width + 2, requires_grad=True)
+        strided.convolve(x, torch.ones(32, 16, 3, 3)).sum().backward()
 
 
 def augment():

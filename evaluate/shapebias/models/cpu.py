@@ -13,10 +13,11 @@ from torch.nn.utils import fuse_conv_bn_eval
 
 from shapebias.models import onednn
 from shapebias.models.small import SmallNetwork
-from synthgen.kernels import winograd
+from synthgen.kernels import strided, winograd
 
-SMALLEST_WINOGRAD_WIDTH = 64
+SMALLEST_WINOGRAD_WIDTH, SMALLEST_STRIDED_WIDTH = 64, 32
 LARGEST_TINY_SIDE = 2
+STRIDED_SIDES = range(3, 17)
 
 Window = tuple[Any, ...]
 
@@ -73,9 +74,16 @@ class FastConv2d(nn.Conv2d):
         elif stride == 1:
             transformed = winograd.transform_weight(self.weight) if self.fixed_weight is None else self.fixed_weight
             out = winograd.convolve(x, transformed)
+        elif self.weight.requires_grad and all(side in STRIDED_SIDES for side in x.shape[2:]):
+            out = strided.convolve(x, self.weight)
         else:
             return super().forward(x)
         return out if self.bias is None else out.add_(self.bias[:, None, None])
+
+
+def _is_wide_enough(layer: nn.Conv2d) -> bool:
+    is_strided = layer.stride == (2, 2) and layer.weight.requires_grad
+    return min(layer.weight.shape[:2]) >= (SMALLEST_STRIDED_WIDTH if is_strided else SMALLEST_WINOGRAD_WIDTH)
 
 
 def use_fast_convolutions(model: nn.Module) -> None:
@@ -84,7 +92,7 @@ def use_fast_convolutions(model: nn.Module) -> None:
         if (
             type(module) is nn.Conv2d
             and winograd.supports(module.weight)
-            and min(module.in_channels, module.out_channels) >= SMALLEST_WINOGRAD_WIDTH
+            and _is_wide_enough(module)
             and (module.padding, module.dilation, module.groups, module.padding_mode) == ((1, 1), (1, 1), 1, "zeros")
             and module.stride in ((1, 1), (2, 2))
         ):
