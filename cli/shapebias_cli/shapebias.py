@@ -60,7 +60,7 @@ def train(data: str, out: Path | None, **settings: Any) -> None:
 @slurm_options
 @table_options
 def score(datasets: tuple[str, ...], out: Path | None, as_json: bool, **settings: Any) -> None:
-    """Say how good datasets are to pre-train on, in about two minutes each.
+    """Say how good datasets are to pre-train on, in a few minutes each.
 
     DATASET is a dataset, an image folder or archive, a name such as tiny-imagenet, a recipe for `synthgen mix`, or a
     generator: fractals, stylegan-oriented, dead-leaves:leaves=squares or FILE.py:Class.
