@@ -29,6 +29,7 @@ class _Terms(NamedTuple):
 
     pairs: np.ndarray
     bounds: np.ndarray
+    most: int  # in one sum
 
 
 @cache
@@ -40,7 +41,7 @@ def _terms(height: int, width: int, grouped_by: int) -> _Terms:
                 links.append((output, y * width + x, tap))
     table = np.array(sorted(links, key=lambda link: link[grouped_by]))
     bounds = np.searchsorted(table[:, grouped_by], np.arange(table[-1, grouped_by] + 2))
-    return _Terms(np.ascontiguousarray(np.delete(table, grouped_by, 1)), bounds)
+    return _Terms(np.ascontiguousarray(np.delete(table, grouped_by, 1)), bounds, int(np.diff(bounds).max()))
 
 
 @inlined
@@ -68,7 +69,7 @@ def _add_tile(
 @kernel
 def _sum_block(left: np.ndarray, steps: tuple, right: np.ndarray, terms: _Terms, span: int, sums: np.ndarray) -> None:
     inner, places, columns = right.shape
-    most = np.diff(terms.bounds).max() * span
+    most = terms.most * span
     lefts, rights = np.empty(most, np.uint64), np.empty(most, np.int64)
     panel = np.empty(most * LANES, np.float32)
     sums[:] = 0
@@ -103,7 +104,7 @@ def _summed(left: Tensor, right: Tensor, terms: _Terms, shape: tuple[int, ...]) 
     """
     maps = torch.empty(shape, dtype=torch.float32, memory_format=torch.channels_last)
     memory = left.as_strided((left.numel(),), (1,))
-    span = max(1, PANEL_DEPTH // int(np.diff(terms.bounds).max()))
+    span = max(1, PANEL_DEPTH // terms.most)
     rows = min(BLOCK_ROWS, -(-len(maps) // torch.get_num_threads()))
     use_torchs_threads()
     _sum_blocks(memory.numpy(), left.stride(), right.contiguous().numpy(), terms, span, _by_pixel(maps).numpy(), rows)
