@@ -7,7 +7,8 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 DEV_INSTALLED := .venv/installed-dev
 INSTALLED_PYTHON := $(if $(wildcard $(INSTALLED)),$(BIN)/python,$(PYTHON))
-STUDY := $(BIN)/shapebias study run --scale $(SCALE)
+# Small networks keep a core each busier than they keep several.
+STUDY := $(BIN)/shapebias study run --scale $(SCALE) $(if $(filter cpu,$(SCALE)),--device cpu:all)
 FIGURES := figure1 figure2 figure3
 TEXTURE := learnability base-to-novel augmentation fine-tuning linear attention
 

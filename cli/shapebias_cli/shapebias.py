@@ -55,7 +55,7 @@ def train(data: str, out: Path | None, **settings: Any) -> None:
 @main.command()
 @click.argument("datasets", metavar="DATASET...", nargs=-1, required=True)
 @click.option("--out", type=PATH, help="Folder for the runs and the plot.  [default: studies/score]")
-@click.option("--device", default="auto", help="One or more, with commas between. auto is every GPU.")
+@click.option("--device", default="auto", help="One or more, with commas. auto is every GPU, and cpu:all each core.")
 @JSON
 @slurm_options
 @table_options

@@ -56,7 +56,9 @@ def study() -> None:
 @click.option("--controls", is_flag=True, help="Run the control experiments too.")
 @click.option("--datasets-only", is_flag=True, help="Make or fetch the datasets, and train nothing.")
 @click.option("--dry-run", is_flag=True, help="List the runs with an estimate of the time, and write nothing.")
-@click.option("--device", "devices", default="auto", help="One or more, with commas between. auto is every GPU.")
+@click.option(
+    "--device", "devices", default="auto", help="One or more, with commas. auto is every GPU, and cpu:all each core."
+)
 @slurm_options
 def run(loaded: Any, dry_run: bool, **values: Any) -> None:
     """Make what is missing, then write the report."""

@@ -5,7 +5,8 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from typing import Any, TypeVar
 
 Result = TypeVar("Result")
@@ -34,26 +35,35 @@ def _call_kept_function(*arguments: Any) -> Any:
     return _worker_function(*arguments)
 
 
-def ordered_map(
-    function: Callable[..., Result], jobs: Iterable[tuple[Any, ...]], workers: int, *, processes: bool = False
-) -> Generator[Result, None, None]:
-    """Yield `function(*job)` in order. At most two jobs for each worker are under way, which bounds memory."""
-    pool: Executor
-    if processes:
+class Processes:
+    """Workers of one thread each, which are given `function` once and end with their parent."""
+
+    def __init__(self, function: Callable[..., Any], workers: int) -> None:
         import loky
 
         # loky neither forks nor re-imports the user's script.
         one_thread = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"), "1")
-        pool = loky.ProcessPoolExecutor(
+        self._pool = loky.ProcessPoolExecutor(
             workers, initializer=_start_worker, initargs=(function, os.getpid()), env=one_thread
         )
-        function = _call_kept_function
-    else:
-        pool = ThreadPoolExecutor(workers)
+
+    def submit(self, *arguments: Any) -> Future[Any]:
+        return self._pool.submit(_call_kept_function, *arguments)
+
+    def shutdown(self) -> None:
+        self._pool.shutdown()
+
+
+def ordered_map(
+    function: Callable[..., Result], jobs: Iterable[tuple[Any, ...]], workers: int, *, processes: bool = False
+) -> Generator[Result, None, None]:
+    """Yield `function(*job)` in order. At most two jobs for each worker are under way, which bounds memory."""
+    pool = Processes(function, workers) if processes else ThreadPoolExecutor(workers)
+    submit = pool.submit if isinstance(pool, Processes) else partial(pool.submit, function)
     pending: deque[Future[Result]] = deque()
     try:
         for job in jobs:
-            pending.append(pool.submit(function, *job))
+            pending.append(submit(*job))
             if len(pending) >= 2 * workers:
                 yield pending.popleft().result()
         while pending:

@@ -26,13 +26,14 @@ def invented_runs(seeds=3, noise=0.001, sign=1, scale="paper", learn_nothing=())
             0.3 + sign * (0.1 * (cell.data == "shaders") - levels.get(cell.data, 0) / 10) + rng.normal(0, noise / 4)
         )
         untrained = trained - 0.002 if cell.data in learn_nothing else 0.05
+        early, late = cell.monitoring.eval_every, cell.config.epochs
         rows = [
             {
                 "epoch": epoch,
                 "knn": dict.fromkeys(FORMULAS, bias),
                 "probe": {"converged_top1": top1, "val_images": 4000},
             }
-            for epoch, bias, top1 in [(0, 0.9, untrained), (1, first, trained), (cell.config.epochs, last, trained)]
+            for epoch, bias, top1 in [(0, 0.9, untrained), (early, first, trained), (late, last, trained)]
         ]
         return Record(cell, DONE, rows=rows)
 

@@ -24,6 +24,7 @@ from shapebias.data.schemes import STEPS
 from shapebias.models import cpu, inference
 from shapebias.models.build import Architecture
 from shapebias.models.precision import mixed_precision
+from shapebias.studies import dispatch
 from shapebias.studies.dispatch import local_devices
 from shapebias.training import sharing
 from shapebias.training import train as train_module
@@ -194,6 +195,13 @@ def test_a_gpu_that_cannot_be_used_is_an_error_that_names_the_wheel(machine, lea
 def test_usable_gpus_are_all_listed(machine, capability):
     machine(starts=True, count=2, capability=capability)
     assert local_devices("auto") == ["cuda:0", "cuda:1"]
+
+
+@pytest.mark.parametrize(("gibibytes", "places"), [(2, 1), (16, 5), (64, 8)])
+def test_each_core_gets_a_run_as_far_as_memory_goes(monkeypatch, gibibytes, places):
+    monkeypatch.setattr(dispatch, "available_cores", lambda: 8)
+    monkeypatch.setattr(dispatch.os, "sysconf", {"SC_PHYS_PAGES": gibibytes * 2**18, "SC_PAGE_SIZE": 2**12}.get)
+    assert local_devices("cpu:all") == ["cpu"] * places
 
 
 def test_hidden_gpus_are_no_error(machine, monkeypatch):

@@ -14,8 +14,9 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import shapebias
-from helpers import STIMULUS_NAMES, refuses, succeeds, train, write_tree
+from helpers import STIMULUS_NAMES, TINY, noise_image, refuses, succeeds, train, write_tree
 from shapebias.measures.people import error_consistency
+from shapebias.models import inference
 from synthgen.stimuli.cues import Cues
 
 
@@ -124,6 +125,24 @@ def test_a_run_logs_the_decisions_of_a_head_as_eval_gives_them(leaves):
     assert (logged["shape_correct"], logged["texture_correct"]) == (9, 3)
     assert logged == shapebias.evaluate(run, stimuli="few", head_data="photos")["decision_partial"]
     assert logged["categories"]["cat"]["interval"][0] < 1 == logged["categories"]["cat"]["shape_bias"]
+
+
+def test_a_head_and_a_probe_share_a_pass_and_runs_share_their_start(leaves, monkeypatch):
+    write_tree("photos", {f"{name}/{seed}.png": coloured(name, seed) for name in COLOURS for seed in range(20)})
+    write_tree("few", {name: noise_image(place) for place, name in enumerate(STIMULUS_NAMES)})
+    passes, run_model = [], inference.run_model
+    monkeypatch.setattr(
+        inference, "run_model", lambda *given, **more: passes.append(given) or run_model(*given, **more)
+    )
+    measuring = {"stimuli": "few", "size": 16, "head_data": "photos", "downstream": "photos"}
+    jobs = [shapebias.Job.of(leaves, f"run{lr}", lr=lr, **TINY | measuring) for lr in (0.01, 0.1)]
+    runs = shapebias.train_together(jobs)
+    assert len(passes) == 3 * 3  # the stimuli and two splits, for one start and two ends
+    for run in runs:
+        alone, logged = shapebias.evaluate(run, **measuring, baselines=False), run.metrics()[-1]
+        assert all(logged[name] == alone[name] for name in ("knn", "decision_partial"))
+        assert logged["probe"]["converged_top1"] == alone["probe"]["converged_top1"]
+        assert run.embeddings_path(0).exists()
 
 
 def test_a_head_on_other_classes_is_refused(few_stimuli, shapes):

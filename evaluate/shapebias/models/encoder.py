@@ -74,4 +74,19 @@ class Encoder:
         return run_model(self, images, device, classify=classify)
 
 
+@dataclass(frozen=True)
+class RememberingEncoder(Encoder):
+    """For as long as its weights don't change. A probe and a head on the same photographs then share one pass."""
+
+    encoded: dict[tuple[str, int, bool], Features] = field(default_factory=dict)
+
+    def encode(self, images: SizedImages, device: str = "auto", *, classify: bool = False) -> Features:
+        if isinstance(images.source, np.ndarray):
+            return super().encode(images, device, classify=classify)
+        key = (images.source.checksum, images.size, classify)
+        if key not in self.encoded:
+            self.encoded[key] = super().encode(images, device, classify=classify)
+        return self.encoded[key]
+
+
 PIXELS = Encoder(None, "pixels", size=64, mean=(0, 0, 0), std=(1, 1, 1))

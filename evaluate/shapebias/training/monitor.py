@@ -19,7 +19,7 @@ from shapebias.measures.embedded import Embedded, EmbeddedSplits, EmbeddedStimul
 from shapebias.measures.errors import NoScoreError
 from shapebias.measures.table import apply_measures, measures_of
 from shapebias.measures.values import to_json
-from shapebias.models.encoder import Encoder
+from shapebias.models.encoder import Encoder, RememberingEncoder
 from shapebias.runs.measurements import Measurement, Measurements, Reading
 from shapebias.training.config import Monitoring
 from shapebias.training.plan import Plan
@@ -50,6 +50,11 @@ def _probed_starts(start_key: str) -> dict[str, Reading]:
     return {}
 
 
+def _embedded_starts(start_key: str) -> dict[str, Embedded]:
+    """The same for the stimuli, whose embeddings each run keeps in its own folder."""
+    return {}
+
+
 @dataclass
 class _Request:
     instrument: Instrument
@@ -60,6 +65,7 @@ class Monitor:
     def __init__(self, task: Task, shelf: Shelf, device: str) -> None:
         self.run, self.plan, self.device = task.run, task.plan, device
         self.probed_starts = shelf.get(_probed_starts, task.plan.start_key)
+        self.embedded_starts = shelf.get(_embedded_starts, task.plan.start_key)
         self.requests: dict[str, _Request] = {}
         for settings in task.monitorings:
             for key, instrument in instruments_of(task.plan, settings, shelf).items():
@@ -90,7 +96,14 @@ class Monitor:
         return {0, *self.run.kept_epochs()}
 
     def _encoder_at(self, epoch: int) -> Encoder:
-        return self.run.encoder(epoch) if epoch else self.plan.encoder_of(self.plan.initial_network())
+        encoder = self.run.encoder(epoch) if epoch else self.plan.encoder_of(self.plan.initial_network())
+        return RememberingEncoder(**vars(encoder))
+
+    def _embed(self, measurement: Measurement, epoch: int, encoder: Encoder) -> Embedded:
+        shared = self.embedded_starts if not epoch and measurement.kind == EmbeddedStimuli.kind else {}
+        if measurement.key not in shared:
+            shared[measurement.key] = self.requests[measurement.key].instrument.embed(encoder, self.device)
+        return shared[measurement.key]
 
     def can_add(self, measurements: Measurements, epochs: int) -> Iterator[tuple[int, Measurement, list[str]]]:
         """What is lacking in the first `epochs`, and can be made from kept weights or stored embeddings."""
@@ -133,10 +146,11 @@ class Monitor:
 
     def measure(self, measurements: Measurements, epoch: int, encoder: Encoder) -> None:
         """The network in training, at the end of an epoch."""
+        encoder = RememberingEncoder(**vars(encoder))
         for measurement, names in self._lacking(measurements, epoch):
             shared = self.probed_starts if not epoch and measurement.kind == EmbeddedSplits.kind else {}
             if measurement.key not in shared:
-                embed = partial(self.requests[measurement.key].instrument.embed, encoder, self.device)
+                embed = partial(self._embed, measurement, epoch, encoder)
                 self._add(measurements, measurement.key, epoch, names, embed)
                 shared[measurement.key] = measurement.epochs[epoch]
             measurement.epochs[epoch] = shared[measurement.key]

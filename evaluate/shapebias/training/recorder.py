@@ -12,7 +12,7 @@ from shapebias.training.task import Task
 from synthgen.support.errors import InputError
 from synthgen.support.progress import log
 
-SECONDS_BETWEEN_DRAWINGS = 20  # each takes about one
+SECONDS_BETWEEN_DRAWINGS = 60  # each takes about one
 
 
 class Recorder:

@@ -18,7 +18,10 @@ from shapebias.studies.captions import stand_ins
 from shapebias.studies.papers.claims import PROBE, RULE, Comparison, Judgement, Range, Value, gathered
 from shapebias.studies.state import Record, Snapshot
 
-TERMS = "Converged bias is the mean over the second half of training, and a change is that less the bias after epoch 1."
+TERMS = (
+    "Converged bias is the mean over the second half of training. "
+    "A change is that, less the first bias that is measured after the start."
+)
 EXPERIMENTS = ("figure1", "figure2", "figure3", "equal-steps")
 CSV_STEM = "claims"
 DECISIONS = ("decision", "decision_partial")
@@ -54,9 +57,11 @@ class _Seed:
     def _level(self, experiment: str, family: str = "", **settings: Any) -> Value:
         return self._mean(lambda record: record.converged(self.bias), experiment, family, **settings)
 
+    def _first(self, record: Record) -> float | None:
+        return record.series(self.bias).get(record.cell.monitoring.eval_every)
+
     def _change(self, experiment: str, family: str = "", **settings: Any) -> Value:
-        first = self._mean(lambda record: record.series(self.bias).get(1), experiment, family, **settings)
-        return self._level(experiment, family, **settings) - first
+        return self._level(experiment, family, **settings) - self._mean(self._first, experiment, family, **settings)
 
     def _probe(self, data: str) -> Value:
         return self._mean(lambda record: record.final(PROBE), "figure2", data=data)
