@@ -53,7 +53,13 @@ def models(options):
     saved = found.save(fresh()) / "embeddings.npz"
     row("eval of embeddings, Python", timed(shapebias.evaluate, saved)[0])
     row("eval of embeddings, command", command("shapebias", "eval", saved)[0])
+    row("compare two sets of embeddings, Python", timed(shapebias.compare, [saved, saved])[0])
     row("compare two sets of embeddings, command", command("shapebias", "compare", saved, saved)[0])
+    row("  with a table, Python", timed(shapebias.compare, [saved, saved], table="python.tex")[0])
+    row("  with a table, command", command("shapebias", "compare", saved, saved, "--table", "command.tex")[0])
+    small = load_stimuli(options.stimuli, 64).images.read(slice(None))
+    meter, baseline = shapebias.Meter(options.stimuli, size=64), timed(plain_loop, model, small, 64)[0]
+    row("a Meter at 64 px, Python", min(timed(meter, model)[0] for _ in range(2)), len(small), baseline)
 
 
 def labelled_data(options):
@@ -94,8 +100,11 @@ def commands(options):
         f"[experiments.one]\ndata = '{data}'\n" + "".join(f"{key} = {value!r}\n" for key, value in tiny.items())
     )
     study, run = shapebias.load_study("study.toml", fresh()), fresh()
+    photographs = synthgen.generate(synthgen.Silhouettes(n=256, size=32, seed=1), fresh()).folder
+    by_head = {"stimuli": str(data), "head_data": str(photographs)}
     cases = [
         (lambda: shapebias.train(data, run, **tiny), ["train", "--data", data, *flags]),
+        (lambda: shapebias.evaluate(run, **by_head), ["eval", run, "--stimuli", data, "--head-data", photographs]),
         (lambda: shapebias.export(run, fresh()), ["export", run]),
         (lambda: shapebias.attend(run, data), ["attention", run, "--images", data]),
         (lambda: shapebias.preview_augmentation(data), ["augment", "--data", data]),
@@ -108,7 +117,7 @@ def commands(options):
         (lambda: shapebias.write_report(study), ["study", "report", "study.toml"]),
     ]
     for function, line in cases:
-        name = " ".join(line[:2]) if line[0] == "study" else line[0]
+        name = {"study": f"study {line[1]}", "eval": "eval with a head"}.get(line[0], line[0])
         row(f"{name}, Python", timed(function)[0])
         seconds, peak = command("shapebias", *line)
         row(f"{name}, command", seconds, peak=peak)

@@ -23,7 +23,7 @@ GENERATORS = [
         ({"generator": "stylegan", "prior": prior}, (20_000, 800), plain.stylegan)
         for prior in ("high-freq", "sparse", "oriented")
     ),
-    ({"generator": "stylegan", "prior": "random"}, (60, 8), plain.stylegan),
+    ({"generator": "stylegan", "prior": "random"}, (400, 60), plain.stylegan),
     ({"generator": "dead-leaves"}, (10_000, 4000), plain.leaves),
     ({"generator": "spectrum"}, (6000, 600), plain.coloured_noise),
     ({"generator": "atoms"}, (6000, 4000), plain.atom),

@@ -4,11 +4,21 @@ import ctypes
 import platform
 from functools import cache
 
+TRIM_THRESHOLD, MMAP_THRESHOLD, ARENA_MAX = -1, -3, -8  # from malloc.h
+
+
+def _set(parameter: int, value: int) -> None:
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(parameter, value)
+
 
 @cache
 def keep_freed_memory() -> None:
     """Have glibc reuse large blocks. Otherwise page faults on fresh arrays take a fifth of the time or more."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3  # from malloc.h
-        for parameter in (trim_threshold, mmap_threshold):
-            ctypes.CDLL(None).mallopt(parameter, 2**30)
+    _set(TRIM_THRESHOLD, 2**30)
+    _set(MMAP_THRESHOLD, 2**30)
+
+
+def share_one_heap() -> None:
+    """For threads that start later. A thread's own heap can't keep a block of more than 64 MiB."""
+    _set(ARENA_MAX, 1)

@@ -16,6 +16,7 @@ from helpers import refuses
 from synthgen.generators.stylegan import architecture, shortcut, trained, wavelet
 from synthgen.generators.stylegan.dense import Synthesis
 from synthgen.generators.stylegan.priors import WAVELET_PRIORS
+from synthgen.kernels import upsampling
 
 CPU = torch.device("cpu")
 
@@ -77,6 +78,24 @@ def test_the_dense_network_gives_the_published_generators_output(reference):
     case = np.load(reference("stylegan-random-case.npz"))
     weights = {name.removeprefix("synthesis."): torch.from_numpy(case[name]) for name in case}
     assert_close(Synthesis(weights, CPU, torch.float32)(weights["ws"]), case["output"])
+
+
+@pytest.mark.parametrize("shape", [(1, 3, 4, 4), (2, 16, 12, 8), (3, 5, 4, 20)])
+def test_upsampling_by_polynomials_is_the_transposed_convolution(shape):
+    seeded = torch.Generator().manual_seed(sum(shape))
+    x, weight = torch.randn(shape, generator=seeded), torch.randn(shape[1], 7, 3, 3, generator=seeded)
+    expected = torch.nn.functional.conv_transpose2d(x.double(), weight.double(), stride=2)
+    assert_close(upsampling.convolve(x, upsampling.transform_weight(weight)).numpy(), expected.numpy())
+
+
+def test_the_fast_convolutions_leave_the_random_prior_as_it_is(monkeypatch):
+    images = []
+    for pays in (True, False):
+        monkeypatch.setattr("synthgen.kernels.winograd.pays", lambda pays=pays: pays)
+        monkeypatch.setattr("synthgen.generators.stylegan.dense.SMALLEST_UPSAMPLED_SIDE", 8)
+        prior = synthgen.StyleGAN(prior="random", size=16, n=4, device="cpu", precision="float32")
+        images.append(prior.render(0, 4)["images"].astype(int))
+    assert np.abs(images[0] - images[1]).max() <= 1 and (images[0] != images[1]).mean() < 0.01
 
 
 def test_bfloat16_stays_within_one_grey_level():

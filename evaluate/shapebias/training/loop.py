@@ -65,6 +65,8 @@ def _epochs(
                 if any(asker.keep_every and epoch % asker.keep_every == 0 for asker in task.monitorings):
                     checkpoints.save_weights(kept=True)
                 checkpoints.save_if_due(partial(recorder.draw, rows))
+                if not epoch:
+                    bar.unpause()  # measuring the start would count as the time of the first step
 
 
 def _begin_record(task: Task, trainer: Trainer, checkpoints: Checkpoints, monitor: Monitor) -> Recorder:

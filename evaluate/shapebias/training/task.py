@@ -44,9 +44,11 @@ class Task:
     def name(self) -> str:
         """For progress and messages."""
         plan = self.plan
-        parts = [self.data_name or plan.data.name, plan.network.start.model, plan.objective.name]
-        if plan.settings["fraction"] < 1:
-            parts.append(f"{plan.settings['fraction']:.0%} of the data")
+        settings, label = plan.settings, plan.settings["label"]
+        parts = [self.data_name or plan.data.name, plan.network.start.model]
+        parts.append(f"{label} labels, fold {settings['fold']}" if label else plan.objective.name)
+        if settings["fraction"] < 1:
+            parts.append(f"{settings['fraction']:.0%} of the data{' at equal steps' * settings['equal_steps']}")
         return ", ".join([*parts, f"seed {plan.seed}"])
 
     @classmethod

@@ -4,15 +4,16 @@ Styles scale the activations, not the weights, so that a whole batch shares one 
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 
 import torch
 import torch.nn.functional as F
 
-from synthgen.kernels import winograd
+from synthgen.kernels import upsampling, winograd
 
 Weights = Mapping[str, torch.Tensor]  # named as in stylegan2-ada: "b8.conv0.affine.weight"
-SMALLEST_WINOGRAD_SIDE = 16
+SMALLEST_WINOGRAD_SIDE, SMALLEST_UPSAMPLED_SIDE = 16, 64  # of the output; on smaller maps torch is as fast
 
 
 def _blur_filter(channels: int, like: torch.Tensor) -> torch.Tensor:
@@ -45,18 +46,20 @@ class _Convolution(_StyledLayer):
             self.weight = self.weight.transpose(0, 1)
         self.weight = self.weight.to(dtype).contiguous(memory_format=torch.channels_last)
         self.blur = _blur_filter(len(self.bias), self.weight)
-        self.by_winograd = winograd.supports(self.weight) and not self.upsamples and side >= SMALLEST_WINOGRAD_SIDE
-        if self.by_winograd:
-            self.weight = winograd.transform_weight(self.weight)
+        smallest = SMALLEST_UPSAMPLED_SIDE if self.upsamples else SMALLEST_WINOGRAD_SIDE
+        self.convolve: Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
+        if winograd.supports(self.weight) and side >= smallest:
+            method = upsampling if self.upsamples else winograd
+            self.weight, self.convolve = method.transform_weight(self.weight), method.convolve
+        else:
+            self.convolve = partial(F.conv_transpose2d, stride=2) if self.upsamples else partial(F.conv2d, padding=1)
 
     def __call__(self, x: torch.Tensor, w: torch.Tensor) -> torch.Tensor:
         styles = self.styles(w)
         gains = (styles.square() @ self.squares + 1e-8).rsqrt() * math.sqrt(2)
-        x = x * styles.to(x.dtype)[:, :, None, None]
+        x = self.convolve(x * styles.to(x.dtype)[:, :, None, None], self.weight)
         if self.upsamples:
-            x = F.conv2d(F.conv_transpose2d(x, self.weight, stride=2), self.blur, padding=1, groups=len(self.blur))
-        else:
-            x = winograd.convolve(x, self.weight) if self.by_winograd else F.conv2d(x, self.weight, padding=1)
+            x = F.conv2d(x, self.blur, padding=1, groups=len(self.blur))
         return torch.addcmul(self.offset, x, gains.to(x.dtype)[:, :, None, None], out=x)
 
 

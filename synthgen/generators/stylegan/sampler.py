@@ -25,6 +25,7 @@ from synthgen.generators.stylegan.trained import load_generator
 from synthgen.kernels.draws import normals
 from synthgen.support.devices import choose_device, choose_dtype, described, dtype_name, one_torch_thread, true_float32
 from synthgen.support.errors import InputError
+from synthgen.support.memory import share_one_heap
 
 Stream = Callable[..., np.random.Generator]
 
@@ -47,6 +48,8 @@ class DenseSampler(ABC):
             self.device = choose_device(device)
         self.dtype = choose_dtype(self.device, precision)
         on_cpu = self.device.type == "cpu"
+        if on_cpu:
+            share_one_heap()
         self.batch_size = (4 if on_cpu else 100) if resolution <= 64 else (1 if on_cpu else 8)
         self.block_size = 4 if on_cpu else IMAGES_PER_NETWORK
         self.turn: AbstractContextManager[Any] = nullcontext() if on_cpu else _GPU_TURN
