@@ -50,6 +50,12 @@ def test_the_paper_has_66_distinct_runs_and_enough_seeds_for_a_verdict():
     assert "198 runs" in succeeds("shapebias", "study", "run", "benarous", "--dry-run") and not list(Path().iterdir())
 
 
+def test_a_dry_run_says_once_what_all_runs_share():
+    Path("study.toml").write_text(MANIFEST)
+    listed = succeeds("shapebias", "study", "run", "study.toml", "--dry-run")
+    assert (listed.count("batch_size=16"), listed.count("seed=2"), listed.count("seed=")) == (1, 1, 2)
+
+
 @pytest.mark.parametrize("scale", ["paper", "small", "cpu", "smoke"])
 @pytest.mark.parametrize("name", ["benarous", "texture", "generators"])
 def test_the_packaged_manifests_are_valid(name, scale):

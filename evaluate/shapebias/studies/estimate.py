@@ -1,6 +1,7 @@
 """What a study would run, and roughly how long it would take."""
 
 import time
+from collections import Counter
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
@@ -93,6 +94,7 @@ def dry_run(study: Study, only: Sequence[str] = (), *, controls: bool = False, d
     places = local_devices(devices)
     device = torch.device(places[0])
     rate = matrix_rate(device, choose_dtype(device)) * SHARE_OF_MATRIX_RATE[device.type]
+    rate /= places.count(places[0])  # the product had the whole of a device that these runs share
     snapshot = Snapshot(study, study.chosen(only, controls=controls), keeps_copies=False)
     extent_of = cache(lambda name: _extent(study.datasets[name]))
     seconds: dict[str, float] = {}
@@ -100,7 +102,15 @@ def dry_run(study: Study, only: Sequence[str] = (), *, controls: bool = False, d
         cell = record.cell
         needed = 0 if record.state == DONE else _seconds(cell, *extent_of(cell.data), rate)
         seconds[cell.run_key] = max(needed, seconds.get(cell.run_key, 0))
-    rows = [[run.cell.describe(), run.state, duration(seconds[run.cell.run_key])] for run in snapshot.distinct_runs()]
+    runs = snapshot.distinct_runs()
+    changes = Counter(change for run in runs for change in run.cell.changes())
+    shared = [change for change, count in changes.items() if count == len(runs) > 1]
+    rows = [[run.cell.describe(shared), run.state, duration(seconds[run.cell.run_key])] for run in runs]
     left = duration(sum(seconds.values()) / len(places))
     total = f"{len(rows)} runs. Those left take roughly {left} on {', '.join(places)}"
-    return f"{aligned([['run', 'state', 'time'], *rows])}\n{total}, not counting the making of datasets."
+    lines = [
+        aligned([["run", "state", "time"], *rows]),
+        f"Every run also has {' '.join(shared)}" if shared else "",
+        f"{total}, not counting the making of datasets.",
+    ]
+    return "\n".join(filter(None, lines))

@@ -69,11 +69,12 @@ class Cell:
     def value(self, name: str) -> Any:
         return getattr(self if name in ("data", "recipe") else self.config, name)
 
-    def describe(self) -> str:
-        changed = [
-            f"{key}={value}" for key, value in self.config.changed().items() if key not in ("model", "objective")
-        ]
-        return " ".join([self.data, str(self.config.model or self.config.init), self.config.objective_name, *changed])
+    def changes(self) -> list[str]:
+        return [f"{key}={value}" for key, value in self.config.changed().items() if key not in ("model", "objective")]
+
+    def describe(self, besides: Sequence[str] = ()) -> str:
+        told = [change for change in self.changes() if change not in besides]
+        return " ".join([self.data, str(self.config.model or self.config.init), self.config.objective_name, *told])
 
 
 @dataclass(frozen=True)
