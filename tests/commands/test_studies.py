@@ -198,6 +198,12 @@ def test_a_study_trains_its_first_seed_first_and_names_its_runs(messages):
     assert begun == [f"{HOSTILE}, timm:test_resnet, simclr, seed {seed}" for seed in (0, 0, 1)]
 
 
+def test_a_study_trains_its_longest_run_first(messages):
+    Path("study.toml").write_text(MANIFEST.replace("seed = [0, 1, 2]", "fraction = [0.4, 1.0]"))
+    shapebias.run_study(shapebias.load_study("study.toml"), ["main"])
+    assert ["40% of the data" in message for message in messages if ": training" in message] == [False, True]
+
+
 def test_diversity_tells_a_set_from_a_few_of_its_images_repeated(leaves, shapes):
     class Repeated(synthgen.Generator):
         name = "repeated"

@@ -13,6 +13,7 @@ from shapebias.studies.released import released_entry
 from shapebias.studies.state import Snapshot
 from shapebias.studies.study import Cell, Study, distinct_cells
 from shapebias.training.config import Execution
+from shapebias.training.task import Task
 from synthgen.slurm import Slurm
 from synthgen.support.errors import InputError
 from synthgen.support.files import sole_writer
@@ -48,14 +49,19 @@ def _resolve(planner: Planner, cells: list[Cell], chosen: set[Cell], *, datasets
     planner.index.checksums = {place: checksum for place, checksum in checksums.items() if checksum}
 
 
+def _turn(task: Task) -> tuple[int, int]:
+    """Every figure can be drawn once the first seed has ended. Long runs go first, so that no device waits for one."""
+    return task.plan.seed, -task.plan.steps * task.plan.step_pixels
+
+
 def _train(planner: Planner, chosen: list[Cell], machines: Machines) -> None:
     entries = [planner.index.runs[planner.inputs.key(cell)] for cell in chosen]
     tasks = [
         planner.tasks[folder] for folder in dict.fromkeys(entry.folder for entry in entries) if folder in planner.tasks
     ]
     waiting = list(filter(planner.has_work, tasks))
-    waiting.sort(key=lambda task: task.plan.seed)  # every figure can be drawn once the first seed has ended
-    groups, ended = sorted(machines.groups(waiting), key=lambda group: group[0].plan.seed), 0
+    waiting.sort(key=_turn)
+    groups, ended = sorted(machines.groups(waiting), key=lambda group: _turn(group[0])), 0
     for group, errors in zip(groups, machines.train(groups, planner.shelf), strict=True):
         error_of = {f"runs/{task.run.folder.name}": error for task, error in zip(group, errors, strict=True)}
         for entry in entries:
