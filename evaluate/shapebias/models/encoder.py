@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -74,18 +74,23 @@ class Encoder:
         return run_model(self, images, device, classify=classify)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class RememberingEncoder(Encoder):
     """For as long as its weights don't change. A probe and a head on the same photographs then share one pass."""
 
+    original: Encoder
     encoded: dict[tuple[str, int, bool], Features] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, encoder: Encoder) -> Self:
+        return cls(**vars(encoder), original=encoder)
 
     def encode(self, images: SizedImages, device: str = "auto", *, classify: bool = False) -> Features:
         if isinstance(images.source, np.ndarray):
-            return super().encode(images, device, classify=classify)
+            return self.original.encode(images, device, classify=classify)
         key = (images.source.checksum, images.size, classify)
         if key not in self.encoded:
-            self.encoded[key] = super().encode(images, device, classify=classify)
+            self.encoded[key] = self.original.encode(images, device, classify=classify)
         return self.encoded[key]
 
 

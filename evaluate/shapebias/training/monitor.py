@@ -97,7 +97,7 @@ class Monitor:
 
     def _encoder_at(self, epoch: int) -> Encoder:
         encoder = self.run.encoder(epoch) if epoch else self.plan.encoder_of(self.plan.initial_network())
-        return RememberingEncoder(**vars(encoder))
+        return RememberingEncoder.of(encoder)
 
     def _embed(self, measurement: Measurement, epoch: int, encoder: Encoder) -> Embedded:
         shared = self.embedded_starts if not epoch and measurement.kind == EmbeddedStimuli.kind else {}
@@ -146,7 +146,7 @@ class Monitor:
 
     def measure(self, measurements: Measurements, epoch: int, encoder: Encoder) -> None:
         """The network in training, at the end of an epoch."""
-        encoder = RememberingEncoder(**vars(encoder))
+        encoder = RememberingEncoder.of(encoder)
         for measurement, names in self._lacking(measurements, epoch):
             shared = self.probed_starts if not epoch and measurement.kind == EmbeddedSplits.kind else {}
             if measurement.key not in shared:
