@@ -91,6 +91,11 @@ def probe(options):
     )
 
 
+def _as_image_folder(source):
+    synthgen.export(synthgen.generate(source, fresh()).folder, out := fresh())
+    return str(out)
+
+
 def commands(options):
     """The remaining commands, on inputs so small that start-up is most of the time."""
     data = synthgen.generate(synthgen.Silhouettes(n=256, size=32), fresh()).folder
@@ -100,11 +105,11 @@ def commands(options):
         f"[experiments.one]\ndata = '{data}'\n" + "".join(f"{key} = {value!r}\n" for key, value in tiny.items())
     )
     study, run = shapebias.load_study("study.toml", fresh()), fresh()
-    photographs = synthgen.generate(synthgen.Silhouettes(n=256, size=32, seed=1), fresh()).folder
-    by_head = {"stimuli": str(data), "head_data": str(photographs)}
+    shown, fitted = (_as_image_folder(synthgen.Silhouettes(n=256, size=32, seed=seed)) for seed in (1, 2))
+    by_head = {"stimuli": shown, "head_data": fitted}
     cases = [
         (lambda: shapebias.train(data, run, **tiny), ["train", "--data", data, *flags]),
-        (lambda: shapebias.evaluate(run, **by_head), ["eval", run, "--stimuli", data, "--head-data", photographs]),
+        (lambda: shapebias.evaluate(run, **by_head), ["eval", run, "--stimuli", shown, "--head-data", fitted]),
         (lambda: shapebias.export(run, fresh()), ["export", run]),
         (lambda: shapebias.attend(run, data), ["attention", run, "--images", data]),
         (lambda: shapebias.preview_augmentation(data), ["augment", "--data", data]),

@@ -1,7 +1,9 @@
 """What both programs share: one-line errors, and options made from a config's fields."""
 
+import atexit
 import errno
 import functools
+import gc
 import io
 import logging
 import sys
@@ -17,6 +19,7 @@ from synthgen.support.errors import InputError, is_out_of_memory
 from synthgen.support.settings import Settings
 
 CONTEXT = {"help_option_names": ["-h", "--help"], "show_default": True, "max_content_width": 110}
+NEW_OBJECTS_BETWEEN_COLLECTIONS = 20_000
 PATH = click.Path(path_type=Path)
 JSON = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 
@@ -59,6 +62,12 @@ class Command(click.Command):
 
 class Program(Command, click.Group):
     """A group of commands whose failures are one line."""
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        """As a process of its own. Searching torch's objects for cycles took 0.6 s of its import, and 1 s at exit."""
+        gc.set_threshold(NEW_OBJECTS_BETWEEN_COLLECTIONS)
+        atexit.register(gc.freeze)
+        return super().__call__(*arguments, **options)
 
 
 def slurm_options(function: Callable[..., None]) -> Callable[..., None]:
