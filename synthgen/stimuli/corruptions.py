@@ -1,8 +1,9 @@
 """Photographs under ImageNet-C's corruptions. The class is the shape, and the corruption is the texture."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple
 
@@ -28,9 +29,20 @@ VERSIONS_PER_PHOTO = len(CORRUPTIONS) * SEVERITIES
 PAPER_SIZE, SMALLEST_SIZE = 224, 32
 
 
-def corrupted(image: np.ndarray, name: str, severity: int, seed: int) -> np.ndarray:
-    from imagecorruptions import corrupt
+@cache
+def _librarys_function() -> Callable[..., np.ndarray]:
+    """With its Numba kernels cached. Each worker would spend 4 s on compiling glass blur."""
+    from imagecorruptions import corrupt, corruptions
+    from numba.extending import is_jitted
 
+    for kernel in filter(is_jitted, vars(corruptions).values()):
+        with suppress(RuntimeError):  # no folder is writable
+            kernel.enable_caching()
+    return corrupt
+
+
+def corrupted(image: np.ndarray, name: str, severity: int, seed: int) -> np.ndarray:
+    corrupt = _librarys_function()
     np.random.seed(seed)
     if name == "frost":
         return frosted(image, severity)
