@@ -8,14 +8,15 @@ from itertools import product
 
 import torch
 
+from synthgen.kernels.winograd import POWERS
+
 TILE, POINTS = 4, 9
 
 
 def _along_an_axis() -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
     """From inputs to points, from taps to points, and from points to outputs."""
-    powers = torch.linalg.vander(torch.tensor([0, 1, -1, 0.5, -2], dtype=torch.float64))
-    inputs, taps, outputs = (powers.new_zeros(POINTS, columns) for columns in (TILE, 3, POINTS))
-    inputs[::2], taps[::2, ::2], outputs[::2, ::2] = powers[:, :TILE], powers[:, :2], powers.inverse()
+    inputs, taps, outputs = (POWERS.new_zeros(POINTS, columns) for columns in (TILE, 3, POINTS))
+    inputs[::2], taps[::2, ::2], outputs[::2, ::2] = POWERS[:, :TILE], POWERS[:, :2], POWERS.inverse()
     inputs[1::2], taps[1::2, 1], outputs[1::2, 1::2] = torch.eye(TILE), 1, torch.eye(TILE)
     return inputs.float(), taps.float(), outputs.float()
 

@@ -163,10 +163,13 @@ def convolve(x: torch.Tensor, transformed: torch.Tensor) -> torch.Tensor:
     return _Convolve.apply(x, transformed)
 
 
+# From a polynomial's five coefficients to its values at five points.
+POWERS = torch.linalg.vander(torch.tensor([0, 1, -1, 0.5, -2], dtype=torch.float64))
+
+
 def _toom_cook() -> tuple[torch.Tensor, torch.Tensor]:
     """Three coefficients to a polynomial's values at five points, and five values to a product's middle three."""
-    powers = torch.linalg.vander(torch.tensor([0, 1, -1, 0.5, -2], dtype=torch.float64))
-    values, middle = powers[:, :3].contiguous(), powers.inverse()[1:4].contiguous()
+    values, middle = POWERS[:, :3].contiguous(), POWERS.inverse()[1:4].contiguous()
     return torch.kron(values, values).float(), torch.kron(middle, middle).float()
 
 

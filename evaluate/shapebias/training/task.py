@@ -48,7 +48,8 @@ class Task:
         parts = [self.data_name or plan.data.name, plan.network.start.model]
         parts.append(f"{label} labels, fold {settings['fold']}" if label else plan.objective.name)
         if settings["fraction"] < 1:
-            parts.append(f"{settings['fraction']:.0%} of the data{' at equal steps' * settings['equal_steps']}")
+            share = f"{settings['fraction']:.0%} of the data"
+            parts.append(f"{share} at equal steps" if settings["equal_steps"] else share)
         return ", ".join([*parts, f"seed {plan.seed}"])
 
     @classmethod
