@@ -50,6 +50,13 @@ def test_the_paper_has_66_distinct_runs_and_enough_seeds_for_a_verdict():
     assert "198 runs" in succeeds("shapebias", "study", "run", "benarous", "--dry-run") and not list(Path().iterdir())
 
 
+def test_equal_steps_on_the_whole_data_is_no_run_of_its_own():
+    control = f"[experiments.control]\ndata = '{HOSTILE}'\nequal_steps = true\nfraction = [0.5, 1.0]"
+    Path("study.toml").write_text(MANIFEST + control)
+    listed = succeeds("shapebias", "study", "run", "study.toml", "--dry-run")
+    assert "5 runs" in listed and listed.count("equal_steps") == 1
+
+
 def test_a_dry_run_says_once_what_all_runs_share():
     Path("study.toml").write_text(MANIFEST)
     listed = succeeds("shapebias", "study", "run", "study.toml", "--dry-run")

@@ -8,6 +8,7 @@ from synthgen.support.errors import InputError
 from synthgen.support.settings import Settings, option
 
 CUE_CONFLICT, PROCEDURAL, NO_STIMULI = "cue-conflict", "procedural", "none"  # the stimuli that have names
+WITHOUT_A_FRACTION = {"equal_steps": False, "subset_by": "image"}  # other values then change nothing
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -133,10 +133,10 @@ class Snapshot:
     def distinct_runs(self) -> list[Record]:
         """A run that experiments share counts once, in the state of the cell that is furthest behind."""
         records = [record for group in self.records.values() for record in group]
-        behind = {
-            record.cell.run_key: record for record in sorted(records, key=lambda found: STATES.index(found.state))
-        }
-        return [behind[key] for key in dict.fromkeys(record.cell.run_key for record in records)]
+        by_run: dict[str, list[Record]] = {}
+        for record in records:
+            by_run.setdefault(record.cell.run_key, []).append(record)
+        return [max(cells, key=lambda record: STATES.index(record.state)) for cells in by_run.values()]
 
     def status(self) -> dict[str, Any]:
         runs = self.distinct_runs()

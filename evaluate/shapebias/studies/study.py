@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
+from shapebias.data.settings import WITHOUT_A_FRACTION
 from shapebias.studies.inspections import INSPECTIONS
 from shapebias.training.config import Monitoring, TrainConfig
 from synthgen.support.errors import unknown
@@ -64,7 +65,9 @@ class Cell:
     @cached_property
     def run_key(self) -> str:
         """Equal for cells that are plainly one run. Others may turn out to be, once their data is known."""
-        return digest_of([self.data, self.config.changed(), self.inspection])
+        idle = WITHOUT_A_FRACTION if self.config.fraction == 1 else {}
+        settings = {name: value for name, value in self.config.changed().items() if name not in idle}
+        return digest_of([self.data, settings, self.inspection])
 
     def value(self, name: str) -> Any:
         return getattr(self if name in ("data", "recipe") else self.config, name)

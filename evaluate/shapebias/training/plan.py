@@ -12,6 +12,7 @@ from shapebias.data.images import channel_statistics, is_enlarged, open_sized
 from shapebias.data.mixing import Mixing
 from shapebias.data.schemes import SHIFT_MARGIN, default_scheme, steps_of
 from shapebias.data.selection import Selection, select
+from shapebias.data.settings import WITHOUT_A_FRACTION
 from shapebias.data.shelf import Shelf
 from shapebias.models.build import Architecture, patch_step, seeded
 from shapebias.models.encoder import Encoder, InputSize
@@ -86,8 +87,8 @@ def _data_plan(name: str, dataset: Dataset, config: TrainConfig) -> DataPlan:
 
 def _identity(resolved: TrainConfig, data: DataPlan, start: Start) -> dict[str, Any]:
     identity = resolved.identity() | {"data": data.images.checksum} | start.identity()
-    if len(data.images) == data.selection.whole_count:  # these two then change nothing
-        identity |= {"equal_steps": False, "subset_by": "image"}
+    if len(data.images) == data.selection.whole_count:
+        identity |= WITHOUT_A_FRACTION
     if resolved.weight_decay:
         identity["decay"] = "weights"
     return identity
