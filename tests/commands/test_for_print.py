@@ -18,6 +18,7 @@ import shapebias
 import synthgen
 from helpers import refuses, succeeds, train
 from shapebias.evaluation.table_files import Quantity, Table, write_every_format
+from shapebias.studies.figures import draw_baselines
 from synthgen.support.figures import canvas_at
 from synthgen.support.looks import WELL_KNOWN, looks_of
 
@@ -130,6 +131,15 @@ def test_a_pdf_is_a_column_wide_and_bare_and_every_name_is_in_the_legend(ending)
     assert len(canvas.figure.texts) == (0 if ending == "pdf" else 2)
     if ending == "pdf":
         assert re.search(rb"/MediaBox \[ 0 0 234 ", Path("plot.pdf").read_bytes())
+
+
+def test_a_far_baseline_is_in_the_legend_and_does_not_squash_the_curves():
+    with canvas_at("plot.png", width=5, height=3, print_height=2) as canvas:
+        (axes,) = canvas.panels()
+        axes.plot([0.2, 0.45])
+        labels = [label for label, _ in draw_baselines(axes, {"random": 0.52, "pixels": 0.92})]
+    assert labels == ["random baseline: 0.52", "pixels baseline: 0.92 ↑"]
+    assert 0.52 < axes.get_ylim()[1] < 0.6
 
 
 def test_a_finished_run_has_its_curves_for_print_too(leaves):

@@ -8,6 +8,7 @@ from statistics import fmean
 from textwrap import fill
 from typing import Any, NamedTuple
 
+from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from shapebias.measures.table import metric
@@ -19,6 +20,7 @@ from synthgen.support.looks import Look
 
 BIAS, PROBE, CONVERGED_PROBE = "knn.shape_bias", "probe.top1", "probe.converged_top1"
 MOST_MARKERS = 12
+BASELINE_REACH = 0.5  # how far a baseline may stretch the axis, as a share of the curves' range
 
 Points = Callable[[Record], dict[Any, Any]]
 
@@ -78,6 +80,18 @@ def _draw_bands(axes: Any, groups: Groups, looks: Mapping[Group, Look], points: 
     return lines
 
 
+def draw_baselines(axes: Any, levels: Mapping[str, float]) -> Iterator[tuple[str, Any]]:
+    """Yield their legend entries. One that lies far from the curves would squash them, so only the legend has it."""
+    low, high = axes.get_ylim()
+    reach = BASELINE_REACH * (high - low)
+    for (name, level), style in zip(levels.items(), (":", "--"), strict=False):
+        label = f"{name} baseline: {level:.2f}"
+        if low - reach <= level <= high + reach:
+            yield label, axes.axhline(level, color="0.55", lw=0.8, ls=style, zorder=1)
+        else:
+            yield f"{label} {'↑' if level > high else '↓'}", Line2D([], [], ls="")
+
+
 def _by_share(axes: Any, ylabel: str) -> None:
     axes.set(xlabel="share of the training data", ylabel=fill(ylabel, 28), xlim=(0, 1.03))
     axes.xaxis.set_major_formatter(PercentFormatter(1))
@@ -116,10 +130,9 @@ class Figures:
             return {group: self.looks[group.data]._replace(pattern=settings.index(group.settings)) for group in groups}
         return {group: Look.numbered(-1 - settings.index(group.settings)) for group in groups}
 
-    def _draw_baselines(self, axes: Any, key: str) -> Iterator[tuple[str, Any]]:
-        for (name, scores), style in zip(self.baselines.items(), (":", "--"), strict=False):
-            if (value := metric(key).value(scores)) is not None:
-                yield f"baseline: {name}", axes.axhline(value, color="0.55", lw=0.8, ls=style, zorder=1)
+    def _baseline_levels(self, key: str) -> dict[str, float]:
+        levels = {name: metric(key).value(scores) for name, scores in self.baselines.items()}
+        return {name: level for name, level in levels.items() if level is not None}
 
     def _finish(self, canvas: Canvas, entries: Sequence[tuple[str, Any]], heading: str = "") -> None:
         if canvas.for_print and self.stand_ins:  # it has no footer to name them
@@ -163,7 +176,7 @@ class Figures:
                     lines = _draw_bands(axes, groups, looks, partial(Record.series, key=key))
                     axes.set(xlabel="epoch (0 is untrained)", ylabel=metric(key).label)
                     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-            self._finish_with_datasets(canvas, lines, list(self._draw_baselines(panels[0], bias)))
+            self._finish_with_datasets(canvas, lines, list(draw_baselines(panels[0], self._baseline_levels(bias))))
 
     def _learnability(self, path: Path) -> None:
         groups = self._grouped(partial(self._settings, besides=["fraction"]))
