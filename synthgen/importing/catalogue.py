@@ -139,7 +139,9 @@ def _obtain(name: str, entry: Entry, local_copy: PathLike | None, kept: Path) ->
             _keep_others_of_the_archive(name, tree)
             return
         if not source.is_file():
-            raise InputError(f"{source} is not the published file")
+            raise InputError(
+                f"--from takes the published file, {posixpath.basename(entry.url)}, and {source} is no file"
+            )
         _require_checksum(sha256_of(source), entry.sha256)
         if entry.holds_images and not FileTree(source).names:  # listing refuses a damaged or unsafe archive
             raise InputError("the archive is empty")

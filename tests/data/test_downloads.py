@@ -92,6 +92,12 @@ def test_a_bad_download_leaves_nothing_half_done(serve, tmp_path, names, options
     succeeds("synthgen", "fetch", "pets")
 
 
+def test_an_unpacked_copy_is_refused_with_the_name_of_the_file_to_give(serve):
+    serve(zipped("cat/1.png"))
+    Path("unpacked").mkdir()
+    refuses("takes the published file, pets.zip", "synthgen", "fetch", "pets", "--from", "unpacked")
+
+
 def test_a_folder_of_an_unstable_archive_is_checked_by_content(serve):
     listing = hashlib.sha256(f"{hashlib.sha256(PNG).hexdigest()}  cat/1.png\n".encode()).hexdigest()
     serve(zipped("repo/stimuli/cat/2.png"), folder="stimuli", content_sha256=listing)
