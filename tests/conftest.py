@@ -4,6 +4,8 @@ import os
 
 # Test processes run side by side, and OpenMP's spinning threads would fight over the cores.
 os.environ["OMP_NUM_THREADS"] = "1"
+# The hub's client overflows on a timeout of over 24 days, which is how some environments say "no limit".
+os.environ["HF_HUB_ETAG_TIMEOUT"] = "600"
 
 from pathlib import Path
 
