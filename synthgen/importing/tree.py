@@ -10,7 +10,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import IO, Any
 
 import xxhash
@@ -95,7 +95,7 @@ class FileTree:
             for stored in self._zip.namelist():
                 name = stored.replace("\\", "/")
                 self._refuse_escape(name)
-                parts = PurePosixPath(name).parts
+                parts = [part for part in name.split("/") if part not in ("", ".")]
                 if not name.endswith("/") and not any(map(_is_litter, parts)):
                     members["/".join(parts)] = stored
             return members
@@ -136,8 +136,9 @@ class FileTree:
             del self._root
             self.unpack()
 
-    def _open_plain(self, name: str) -> IO[bytes]:
-        return open(f"{self._root}/{name}", "rb")  # noqa: PTH123 - pathlib would cost as much as a small file's read
+    def _open_plain(self, name: str, buffering: int = -1) -> IO[bytes]:
+        # pathlib would cost as much as a small file's read.
+        return open(f"{self._root}/{name}", "rb", buffering)  # noqa: PTH123
 
     @contextmanager
     def open(self, name: str) -> Iterator[IO[bytes]]:
@@ -182,7 +183,7 @@ class FileTree:
             return sha256_of(self.path)
         hashes = []
         for name in names:
-            with self._open_plain(name) as file:
+            with self._open_plain(name, buffering=0) as file:
                 digest = xxhash.xxh3_128()
                 while chunk := file.read(SMALL_FILE_BYTES):
                     digest.update(chunk)

@@ -1,6 +1,7 @@
 """An ordered, bounded parallel map."""
 
 import os
+import pickle
 import threading
 import time
 from collections import deque
@@ -25,10 +26,10 @@ def _end_with_parent(parent: int) -> None:
     os._exit(1)
 
 
-def _start_worker(function: Callable[..., Any], parent: int) -> None:
+def _start_worker(packed_function: bytes, parent: int) -> None:
     global _worker_function
-    _worker_function = function
     threading.Thread(target=_end_with_parent, args=(parent,), daemon=True).start()
+    _worker_function = pickle.loads(packed_function)
 
 
 def _call_kept_function(*arguments: Any) -> Any:
@@ -40,11 +41,14 @@ class Processes:
 
     def __init__(self, function: Callable[..., Any], workers: int) -> None:
         import loky
+        from loky.backend.reduction import dumps
 
+        # A worker reads its arguments before the next one starts. As bytes, they are unpacked side by side.
+        packed_function = bytes(dumps(function))
         # loky neither forks nor re-imports the user's script.
         one_thread = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"), "1")
         self._pool = loky.ProcessPoolExecutor(
-            workers, initializer=_start_worker, initargs=(function, os.getpid()), env=one_thread
+            workers, initializer=_start_worker, initargs=(packed_function, os.getpid()), env=one_thread
         )
 
     def submit(self, *arguments: Any) -> Future[Any]:

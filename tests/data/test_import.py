@@ -107,6 +107,14 @@ def test_the_cache_follows_the_content():
         assert np.array_equal(synthgen.as_dataset("photos")[0][0], noise_image(seed))
 
 
+@pytest.mark.parametrize("spelling", ["./{}/0.png", "{}//0.png", "{}/./0.png", ".\\{}\\0.png"])
+def test_a_zip_may_spell_its_paths_in_any_way(spelling):
+    with zipfile.ZipFile("photos.zip", "w") as archive:
+        for seed, name in enumerate(("cat", "dog")):
+            archive.writestr(spelling.format(name), encoded(noise_image(seed), "PNG"))
+    assert synthgen.ImageImport(source="photos.zip").listing.names == ["cat/0.png", "dog/0.png"]
+
+
 def test_the_folders_of_a_published_archive_are_not_classes():
     with zipfile.ZipFile("published.zip", "w") as archive:
         for seed in range(2):
