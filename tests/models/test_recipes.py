@@ -116,6 +116,22 @@ def test_muon_leaves_norms_and_the_classifier_to_adam(shapes):
         assert is_adams_first_step == (start.ndim != 4), name
 
 
+@pytest.mark.parametrize(("optimizer", "vectors_rate"), [("adamw", 0.1), ("muon", 0.003)])
+def test_the_classifier_can_have_a_rate_of_its_own(shapes, optimizer, vectors_rate):
+    """Adam's first step is as long as its rate."""
+    rates = {"lr": 0.1, "adam_lr": 0.003, "classifier_lr": 0.02}
+    trainer = trainer_of(shapes, **SMALL, **rates, objective="supervised", optimizer=optimizer)
+    before = copy.deepcopy(trainer.network)
+    next(trainer.feed.steps(1))
+    trainer.step()
+    classifier = set(trainer.network.get_classifier().parameters())
+    for (name, start), values in zip(before.named_parameters(), trainer.network.parameters(), strict=True):
+        moved = (values - start).abs().max().item()
+        assert (moved == pytest.approx(0.02, rel=0.01)) == (values in classifier), name
+        if values not in classifier and start.ndim == 1:
+            assert moved == pytest.approx(vectors_rate, rel=0.01), name
+
+
 class Tape(TorchDispatchMode):
     """A stand-in for a CUDA graph: it replays operations on the same memory, with the Python numbers that they had."""
 
@@ -162,7 +178,7 @@ def test_a_recorded_optimiser_step_follows_the_schedule_when_replayed(leaves, op
     [
         {"recipe": "quick", "size": 32},
         SMALL | {"optimizer": "lars", "lr": 1.0, "schedule": "cosine", "weight_decay": 1e-3},
-        SMALL | MIXED | {"optimizer": "sgd", "lr": 0.1, "schedule": "step", "warmup": 0.2},
+        SMALL | MIXED | {"optimizer": "sgd", "lr": 0.1, "classifier_lr": 0.3, "schedule": "step", "warmup": 0.2},
     ],
 )
 @pytest.mark.parametrize("stop_at", [9, 13])
@@ -259,6 +275,7 @@ figure = "table"
         ("bad.toml: unknown key 'optimiser': did you mean 'optimizer'", ["--recipe", "bad.toml"]),
         ("10 steps can't be cut into 3", ["--steps", 10, "--epochs", 3]),
         ("need --objective supervised", ["--mixup", 1]),
+        ("--classifier-lr needs --objective supervised", ["--classifier-lr", 1]),
         ("can't take views of 16", ["--model", "alexnet", "--view-size", 16]),
         ("can't take views of 18", ["--model", "vit-p8", "--view-size", 18]),
     ],

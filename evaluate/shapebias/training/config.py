@@ -70,6 +70,9 @@ class OptimiserSettings(Settings):
     optimizer: str = option("adamw", "Muon takes the hidden weights, and AdamW the rest.", choices=OPTIMISERS)
     lr: float = option(1e-4, "The peak learning rate.", 1e-12, 1e12)
     adam_lr: float = option(2e-3, "With Muon: the peak rate of what AdamW takes.", 1e-12, 1e12)
+    classifier_lr: float | None = option(
+        None, "Supervised: a peak rate of the classifier's own. A new one needs more than the encoder.", 1e-12, 1e12
+    )
     momentum: float = option(0.9, "Of SGD, LARS and Muon, and AdamW's first beta.", 0, 0.9999)
     weight_decay: float = option(0.0, "It spares norms, biases and position embeddings.", 0, 10)
     decay_all: bool = option(False, "Let weight decay reach those too.")
@@ -102,6 +105,8 @@ class TrainConfig(SubsetSettings, ViewSettings, OptimiserSettings, ObjectiveSett
             raise InputError("--projector is for --objective simclr or align-uniform")
         if (self.label_smoothing or self.mixup or self.cutmix) and not uses_labels:
             raise InputError("--label-smoothing, --mixup and --cutmix need --objective supervised")
+        if self.classifier_lr and not uses_labels:
+            raise InputError("--classifier-lr needs --objective supervised")
         if self.steps and (not self.epochs or self.steps % self.epochs):
             raise InputError(f"{self.steps:,} steps can't be cut into {self.epochs:,} equal epochs: change either")
 

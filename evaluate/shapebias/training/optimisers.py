@@ -94,11 +94,24 @@ def _weights_of(part: nn.Module) -> list[nn.Parameter]:
     return [weight for group in groups if group["weight_decay"] for weight in group["params"]]
 
 
-def _hidden_weights(network: Any) -> set[nn.Parameter]:
-    """Those of the encoder, without a classifier."""
+def _classifier_parameters(network: Any) -> set[nn.Parameter]:
     heads = network.get_classifier()  # a distilled ViT has two
     classifier = nn.ModuleList(heads) if isinstance(heads, tuple) else heads
-    return set(_weights_of(network)) - set(classifier.parameters())
+    return set(classifier.parameters())
+
+
+def _shares(
+    network: Any, parameters: Iterable[nn.Parameter], settings: OptimiserSettings
+) -> dict[tuple[str, float], list[nn.Parameter]]:
+    """The parameters of each optimiser, by its name and its peak rate."""
+    main = (settings.optimizer, settings.lr)
+    rest = ("adamw", settings.adam_lr) if settings.optimizer == "muon" else main
+    share_of = dict.fromkeys(_weights_of(network), main)
+    share_of |= dict.fromkeys(_classifier_parameters(network), (rest[0], settings.classifier_lr or rest[1]))
+    shares: dict[tuple[str, float], list[nn.Parameter]] = {main: [], rest: []}
+    for parameter in parameters:
+        shares.setdefault(share_of.get(parameter, rest), []).append(parameter)
+    return {share: members for share, members in shares.items() if members}
 
 
 def _inner(name: str, groups: Groups, momentum: float, device: torch.device, dtype: torch.dtype) -> Any:
@@ -127,11 +140,5 @@ def make_optimiser(model: Any, settings: OptimiserSettings, device: torch.device
                 groups.append({"params": chosen, "lr": rate, "weight_decay": decay, "always_adapt": is_weight})
         return _Part(_inner(name, groups, settings.momentum, device, dtype), rate, peak)
 
-    if settings.optimizer != "muon":
-        return Optimiser([part(settings.optimizer, settings.lr, parameters.values())], parameters)
-    hidden = _hidden_weights(model[0])
-    shares = [
-        ("muon", settings.lr, [values for values in parameters.values() if values in hidden]),
-        ("adamw", settings.adam_lr, [values for values in parameters.values() if values not in hidden]),
-    ]
-    return Optimiser([part(*share) for share in shares if share[2]], parameters)
+    shares = _shares(model[0], parameters.values(), settings)
+    return Optimiser([part(name, peak, members) for (name, peak), members in shares.items()], parameters)

@@ -13,7 +13,7 @@ from synthgen.support.files import PathLike, named_toml, read_toml, sha256_once
 DEFAULT_RECIPE = "paper"
 LENGTH = {"steps", "epochs"}
 HEAD = {"projector"}
-MIXING = {"label_smoothing", "mixup", "cutmix"}
+SUPERVISED = {"label_smoothing", "mixup", "cutmix", "classifier_lr"}
 
 
 def read_recipe(name: PathLike, check: Callable[[dict[str, Any]], object]) -> dict[str, Any]:
@@ -62,7 +62,7 @@ def _displaced_by(options: Mapping[str, Any]) -> set[str]:
     if options.get("label") or options.get("freeze"):
         displaced |= {"objective", *HEAD}
     if objective := OBJECTIVES.get(str(options.get("objective"))):
-        displaced |= HEAD if objective.uses_labels else MIXING
+        displaced |= HEAD if objective.uses_labels else SUPERVISED
     return displaced
 
 
