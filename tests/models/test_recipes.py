@@ -132,6 +132,15 @@ def test_the_classifier_can_have_a_rate_of_its_own(shapes, optimizer, vectors_ra
             assert moved == pytest.approx(vectors_rate, rel=0.01), name
 
 
+@pytest.mark.parametrize("optimizer", ["adamw", "muon"])
+def test_a_model_that_cannot_name_its_missing_classifier_trains(leaves, optimizer):
+    trainer = trainer_of(leaves, model="timm:shvit_s1", size=32, optimizer=optimizer)
+    start = next(trainer.network.parameters()).clone()
+    next(trainer.feed.steps(1))
+    trainer.step()
+    assert not torch.equal(start, next(trainer.network.parameters()))
+
+
 class Tape(TorchDispatchMode):
     """A stand-in for a CUDA graph: it replays operations on the same memory, with the Python numbers that they had."""
 

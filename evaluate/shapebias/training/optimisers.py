@@ -8,6 +8,7 @@ import torch
 from timm.optim import Lars, param_groups_weight_decay
 from torch import Tensor, nn
 
+from shapebias.models.families.timm_models import classifier_of
 from shapebias.training.config import OptimiserSettings
 from shapebias.training.muon import Muon
 
@@ -94,12 +95,6 @@ def _weights_of(part: nn.Module) -> list[nn.Parameter]:
     return [weight for group in groups if group["weight_decay"] for weight in group["params"]]
 
 
-def _classifier_parameters(network: Any) -> set[nn.Parameter]:
-    heads = network.get_classifier()  # a distilled ViT has two
-    classifier = nn.ModuleList(heads) if isinstance(heads, tuple) else heads
-    return set(classifier.parameters())
-
-
 def _shares(
     network: Any, parameters: Iterable[nn.Parameter], settings: OptimiserSettings
 ) -> dict[tuple[str, float], list[nn.Parameter]]:
@@ -107,7 +102,7 @@ def _shares(
     main = (settings.optimizer, settings.lr)
     rest = ("adamw", settings.adam_lr) if settings.optimizer == "muon" else main
     share_of = dict.fromkeys(_weights_of(network), main)
-    share_of |= dict.fromkeys(_classifier_parameters(network), (rest[0], settings.classifier_lr or rest[1]))
+    share_of |= dict.fromkeys(classifier_of(network).parameters(), (rest[0], settings.classifier_lr or rest[1]))
     shares: dict[tuple[str, float], list[nn.Parameter]] = {main: [], rest: []}
     for parameter in parameters:
         shares.setdefault(share_of.get(parameter, rest), []).append(parameter)

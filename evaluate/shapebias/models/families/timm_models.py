@@ -31,6 +31,12 @@ def classes_of(model: Any) -> dict[str, Any]:
     return {"imagenet_indices": range(IMAGENET_CLASSES)} if _is_imagenet_classifier(model) else {}
 
 
+def classifier_of(model: Any) -> nn.Module:
+    """Empty for a model without classes, where some of timm's can't be asked for theirs."""
+    found = model.get_classifier() if getattr(model, "num_classes", 0) else ()
+    return nn.ModuleList(found) if isinstance(found, tuple) else found  # a distilled ViT has two
+
+
 def _built_for(model: Any) -> int:
     """timm keeps its default input size in the config, also for a ViT that was built for another."""
     size = getattr(getattr(model, "patch_embed", None), "img_size", None) or model.pretrained_cfg["input_size"]
@@ -54,8 +60,7 @@ class Timm(Family):
         return Encoder(model, name, _built_for(model), config["mean"], config["std"], **classes_of(model))
 
     def heads(self, model: Any) -> list[str]:
-        found = model.get_classifier()
-        parts = {id(part) for head in (found if isinstance(found, tuple) else [found]) for part in head.modules()}
+        parts = {id(part) for part in classifier_of(model).modules()}
         layers = ((name, part) for name, part in model.named_modules() if isinstance(part, nn.Linear | nn.Conv2d))
         return [name for name, part in layers if id(part) in parts]
 
