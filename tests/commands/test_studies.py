@@ -96,6 +96,9 @@ def test_each_paper_at_the_smoke_scale(name, files):
     assert all(source.startswith("data:") for source in re.findall(r'src="([^"]*)"', page))
     assert page.count(">no verdict</b> at the smoke scale") == 12 * (name == "benarous")
     assert page.index("Findings") < page.index("<img")
+    supervised, without_labels = ("figure1", "figure3") if name == "benarous" else ("fine-tuning", "attention")
+    assert "classifier is random" in (report / f"{supervised}.table.md").read_text()
+    assert "classifier is random" not in (report / f"{without_labels}.table.md").read_text()
     unfolded = re.sub("<details>.*?</details>", "", page.partition("<h2>Datasets")[0], flags=re.DOTALL)
     assert unfolded.count("<img") == (3 if name == "benarous" else 2)
 

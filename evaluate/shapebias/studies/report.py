@@ -20,7 +20,8 @@ from shapebias.studies.figures import Figures, Picture
 from shapebias.studies.findings import findings
 from shapebias.studies.papers import benarous
 from shapebias.studies.state import DONE, Record, Snapshot, failure_lines
-from shapebias.studies.study import ExperimentHeading, Study
+from shapebias.studies.study import Experiment, ExperimentHeading, Study
+from shapebias.training.objectives.registry import objective_named
 from synthgen.support.errors import InputError
 from synthgen.support.files import write_bytes, write_csv
 from synthgen.support.looks import looks_of
@@ -30,6 +31,7 @@ from synthgen.support.version import VERSION
 
 PAGE_NAME = "index.html"
 SUMMARY = "At the last epoch: the mean ± deviation over seeds and folds, or one run with its 95% interval."
+RANDOM_START = "Before training, a model's own classifier is random, unless its starting weights had these classes."
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,11 @@ def _embedded(path: Path) -> str:
 def _linked_files(page: str) -> set[str]:
     """Every file that a report wrote beside its page."""
     return set(re.findall(r'<a href="([\w-]+(?:\.table)?\.(?:png|pdf|csv|tex|md))">', page))
+
+
+def _legend(experiment: Experiment) -> str:
+    has_classifier = any(objective_named(cell.config.objective_name).uses_labels for cell in experiment.cells)
+    return f"{SUMMARY} {RANDOM_START}" if has_classifier else SUMMARY
 
 
 def _correlation(points: dict[str, list[tuple[float, float]]]) -> Iterator[str]:
@@ -79,7 +86,7 @@ class _Report:
         experiment, records = self.snapshot.experiments[name], self.snapshot.records[name]
         caption = captions.caption(self.study, experiment, records)
         write_csv(self.folder / f"{stem}.csv", tables.every_epoch(experiment, records, self.labels))
-        summary = Table(tables.summary(experiment, records, self.labels), [SUMMARY, caption])
+        summary = Table(tables.summary(experiment, records, self.labels), [_legend(experiment), caption])
         if summary.lines:
             write_every_format(summary, self.folder / f"{stem}.table")
         pictures, found = [], list(findings(summary))
