@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import torch
 from timm.optim import Lars, param_groups_weight_decay
@@ -98,11 +98,11 @@ def _weights_of(part: nn.Module) -> list[nn.Parameter]:
 def _shares(
     network: Any, parameters: Iterable[nn.Parameter], settings: OptimiserSettings
 ) -> dict[tuple[str, float], list[nn.Parameter]]:
-    """The parameters of each optimiser, by its name and its peak rate."""
+    """The parameters of each optimiser, by its name and its peak rate. A plan has set every rate."""
     main = (settings.optimizer, settings.lr)
     rest = ("adamw", settings.adam_lr) if settings.optimizer == "muon" else main
     share_of = dict.fromkeys(_weights_of(network), main)
-    share_of |= dict.fromkeys(classifier_of(network).parameters(), (rest[0], settings.classifier_lr or rest[1]))
+    share_of |= dict.fromkeys(classifier_of(network).parameters(), (rest[0], cast(float, settings.classifier_lr)))
     shares: dict[tuple[str, float], list[nn.Parameter]] = {main: [], rest: []}
     for parameter in parameters:
         shares.setdefault(share_of.get(parameter, rest), []).append(parameter)

@@ -85,6 +85,11 @@ def _data_plan(name: str, dataset: Dataset, config: TrainConfig) -> DataPlan:
     )
 
 
+def _with_classifier_rate(settings: OptimiserSettings) -> OptimiserSettings:
+    shared_rate = settings.adam_lr if settings.optimizer == "muon" else settings.lr
+    return replace(settings, classifier_lr=settings.classifier_lr or shared_rate)
+
+
 def _identity(resolved: TrainConfig, data: DataPlan, start: Start) -> dict[str, Any]:
     identity = resolved.identity() | {"data": data.images.checksum} | start.identity()
     if len(data.images) == data.selection.whole_count:
@@ -143,7 +148,7 @@ class Plan:
             objective=ObjectivePlan(
                 name=objective, kind=objective_named(objective).load(), settings=ObjectiveSettings.picked_from(values)
             ),
-            optimiser=OptimiserSettings.picked_from(values),
+            optimiser=_with_classifier_rate(OptimiserSettings.picked_from(values)),
             seed=config.seed,
             epochs=config.epochs,
             settings=values,
