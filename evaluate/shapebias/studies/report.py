@@ -21,7 +21,6 @@ from shapebias.studies.findings import findings
 from shapebias.studies.papers import benarous
 from shapebias.studies.state import DONE, Record, Snapshot, failure_lines
 from shapebias.studies.study import Experiment, ExperimentHeading, Study
-from shapebias.training.objectives.registry import objective_named
 from synthgen.support.errors import InputError
 from synthgen.support.files import write_bytes, write_csv
 from synthgen.support.looks import looks_of
@@ -54,7 +53,7 @@ def _linked_files(page: str) -> set[str]:
 
 
 def _legend(experiment: Experiment) -> str:
-    has_classifier = any(objective_named(cell.config.objective_name).uses_labels for cell in experiment.cells)
+    has_classifier = any(cell.config.uses_labels for cell in experiment.cells)
     return f"{SUMMARY} {RANDOM_START}" if has_classifier else SUMMARY
 
 

@@ -79,6 +79,11 @@ class OptimiserSettings(Settings):
     schedule: str = option("constant", "linear and cosine end at zero.", choices=tuple(SCHEDULES))
     warmup: float = option(0.0, "The share of the steps over which the rate rises.", 0, 1)
 
+    @property
+    def outside_hidden_weights(self) -> tuple[str, float]:
+        """The optimiser and the peak rate of all but the encoder's weights."""
+        return ("adamw", self.adam_lr) if self.optimizer == "muon" else (self.optimizer, self.lr)
+
 
 @dataclass(frozen=True, kw_only=True)
 class TrainConfig(SubsetSettings, ViewSettings, OptimiserSettings, ObjectiveSettings, NetworkSettings):
@@ -98,7 +103,7 @@ class TrainConfig(SubsetSettings, ViewSettings, OptimiserSettings, ObjectiveSett
     def __post_init__(self) -> None:
         super().__post_init__()
         object.__setattr__(self, "objective", self.objective_name)
-        uses_labels = objective_named(self.objective_name).uses_labels
+        uses_labels = self.uses_labels
         if (self.label or self.freeze) and not uses_labels:
             raise InputError("--label and --freeze need --objective supervised")
         if self.projector != "none" and uses_labels:
@@ -113,6 +118,10 @@ class TrainConfig(SubsetSettings, ViewSettings, OptimiserSettings, ObjectiveSett
     @property
     def objective_name(self) -> str:
         return self.objective or ("supervised" if self.label or self.freeze else "simclr")
+
+    @property
+    def uses_labels(self) -> bool:
+        return objective_named(self.objective_name).uses_labels
 
     def identity(self) -> dict[str, Any]:
         changed = self.changed()

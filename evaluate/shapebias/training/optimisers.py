@@ -100,7 +100,7 @@ def _shares(
 ) -> dict[tuple[str, float], list[nn.Parameter]]:
     """The parameters of each optimiser, by its name and its peak rate. A plan has set every rate."""
     main = (settings.optimizer, settings.lr)
-    rest = ("adamw", settings.adam_lr) if settings.optimizer == "muon" else main
+    rest = settings.outside_hidden_weights
     share_of = dict.fromkeys(_weights_of(network), main)
     share_of |= dict.fromkeys(classifier_of(network).parameters(), (rest[0], cast(float, settings.classifier_lr)))
     shares: dict[tuple[str, float], list[nn.Parameter]] = {main: [], rest: []}

@@ -66,8 +66,7 @@ class ObjectivePlan:
 
 
 def _data_plan(name: str, dataset: Dataset, config: TrainConfig) -> DataPlan:
-    uses_labels = objective_named(config.objective_name).uses_labels
-    selection = select(dataset, config, config.seed, uses_labels=uses_labels)
+    selection = select(dataset, config, config.seed, uses_labels=config.uses_labels)
     count = len(selection.train.labels)
     if count < 2:
         raise InputError(f"training needs 2 images or more, not {count}: raise --fraction")
@@ -86,7 +85,7 @@ def _data_plan(name: str, dataset: Dataset, config: TrainConfig) -> DataPlan:
 
 
 def _with_classifier_rate(settings: OptimiserSettings) -> OptimiserSettings:
-    shared_rate = settings.adam_lr if settings.optimizer == "muon" else settings.lr
+    _, shared_rate = settings.outside_hidden_weights
     return replace(settings, classifier_lr=settings.classifier_lr or shared_rate)
 
 
