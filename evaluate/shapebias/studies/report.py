@@ -29,7 +29,7 @@ from synthgen.support.text import number, printable, slug
 from synthgen.support.version import VERSION
 
 PAGE_NAME = "index.html"
-SUMMARY = "At the last epoch: the mean ± deviation over seeds and folds, or one run with its 95% interval."
+SUMMARY = "At the last epoch: the mean ± deviation over seeds and folds, or one run. Any brackets hold 95% intervals."
 RANDOM_START = "Before training, a model's own classifier is random, unless its starting weights had these classes."
 
 
